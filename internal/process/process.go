@@ -1,0 +1,91 @@
+// Package process runs a command under a lease, so that the command and its
+// descendants are dead before the lock can pass on.
+//
+// On Unix three processes share the work. The supervisor, which calls Run,
+// signals the command's process group. A watchdog kills the group if the
+// supervisor is killed or stopped. A gate becomes the command, but only once
+// the watchdog is armed. Both helpers are this same program, so its main must
+// call RunHelper first. On Windows a job object stands in for all of that.
+package process
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"time"
+)
+
+// Exit codes of a command that did not start, as in a shell.
+const (
+	exitCannotRun = 126
+	exitNotFound  = 127
+)
+
+// Lease is the right to run. *holdfast.Lease is one.
+type Lease interface {
+	// Context ends when the command should stop.
+	Context() context.Context
+	// Expiry is when the command must be dead.
+	Expiry() time.Time
+}
+
+// Command is a program to run, with the caller's stdin, stdout and stderr.
+type Command struct {
+	Path  string        // from Find
+	Args  []string      // starting with the program's name
+	Env   []string      // added to the caller's environment
+	Grace time.Duration // between TERM and KILL
+
+	// ExpiryMoved must receive a value after every change to the lease's Expiry.
+	ExpiryMoved <-chan struct{}
+	// Signals are passed on to the command. See NotifyEnding.
+	Signals <-chan os.Signal
+	// Suspending is called before Ctrl-Z stops the caller, and so its renewals.
+	Suspending func()
+}
+
+// Result says how a command ended.
+type Result struct {
+	// Code is the command's exit code, or 128+N if signal N ended it.
+	Code int
+
+	interrupted bool // SIGINT ended it
+	hadTerminal bool // so Ctrl-C reached nobody else
+}
+
+// StartError says why a program cannot be run.
+type StartError struct {
+	Program string
+	Err     error
+}
+
+func (e *StartError) Error() string {
+	if e.ExitCode() == exitNotFound {
+		return fmt.Sprintf("%q: command not found", e.Program)
+	}
+	cause := e.Err
+	for errors.Unwrap(cause) != nil { // the wrappers only repeat the program's name
+		cause = errors.Unwrap(cause)
+	}
+	return fmt.Sprintf("cannot run %q: %v", e.Program, cause)
+}
+
+// ExitCode is what a shell would exit with.
+func (e *StartError) ExitCode() int {
+	if errors.Is(e.Err, exec.ErrNotFound) || errors.Is(e.Err, fs.ErrNotExist) {
+		return exitNotFound
+	}
+	return exitCannotRun
+}
+
+// Find looks a program up as a shell does. Its error is a *StartError.
+func Find(program string) (string, error) {
+	path, err := exec.LookPath(program)
+	if err != nil && !errors.Is(err, exec.ErrDot) {
+		return "", &StartError{Program: program, Err: err}
+	}
+	return path, nil
+}

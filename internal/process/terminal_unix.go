@@ -1,0 +1,165 @@
+//go:build unix
+
+package process
+
+import (
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+	"golang.org/x/term"
+)
+
+// terminal does job control for a command that sits in a process group of its
+// own, which the user's shell knows nothing about. A nil *terminal does nothing.
+//
+// An interactive command is given the terminal at once. Any other gets it when
+// it first tries to use it, since a pager further down the pipeline may need it.
+type terminal struct {
+	tty        *os.File
+	group      group
+	suspending func()
+	jobSignals chan os.Signal
+
+	wanted    bool        // the command should have the terminal whenever our job does
+	stopAsked bool        // we passed a Ctrl-Z on
+	modes     *term.State // from before the command first had the terminal
+}
+
+func openTerminal(g group, suspending func()) *terminal {
+	tty, err := os.OpenFile("/dev/tty", os.O_RDWR, 0)
+	if err != nil {
+		return nil
+	}
+	t := &terminal{tty: tty, group: g, suspending: suspending, jobSignals: make(chan os.Signal, 4)}
+	signal.Notify(t.jobSignals, syscall.SIGTSTP, syscall.SIGCONT, syscall.SIGWINCH)
+	signal.Ignore(syscall.SIGTTOU) // or taking the terminal back would stop us
+	t.wanted = InForeground(os.Stdin) && InForeground(os.Stdout)
+	t.offer()
+	return t
+}
+
+// close takes the terminal back, and reports whether the command had it. A
+// command that was killed had no chance to restore the terminal's modes.
+func (t *terminal) close(killed bool) (hadIt bool) {
+	if t == nil {
+		return false
+	}
+	defer t.tty.Close()
+	signal.Stop(t.jobSignals)
+	hadIt = t.takeBack()
+	if hadIt && killed && t.modes != nil {
+		_ = term.Restore(int(t.tty.Fd()), t.modes)
+	}
+	return hadIt
+}
+
+func (t *terminal) signals() <-chan os.Signal {
+	if t == nil {
+		return nil
+	}
+	return t.jobSignals
+}
+
+// handle passes on what the terminal or the shell sent to our job.
+func (t *terminal) handle(sig os.Signal) {
+	switch sig {
+	case syscall.SIGTSTP:
+		t.stopAsked = true
+	case syscall.SIGCONT:
+		t.stopAsked = false
+		t.offer()
+	}
+	t.group.signal(sig.(syscall.Signal))
+}
+
+// commandStopped stops our own job too, where the shell should see it stop.
+func (t *terminal) commandStopped(by syscall.Signal) {
+	if t == nil {
+		return
+	}
+	needsTerminal := by == syscall.SIGTTIN || by == syscall.SIGTTOU
+	switch {
+	case needsTerminal:
+		t.wanted = true
+		if t.offer() {
+			t.group.signal(syscall.SIGCONT)
+		} else {
+			t.suspend(0, syscall.SIGTTIN)
+		}
+	case !t.stopAsked && !t.commandHasIt():
+		// Somebody else stopped it, and it is theirs to continue.
+	case sessionLeader() == syscall.Getpgrp():
+		// No shell would ever continue us, as under ssh -t. Ctrl-Z does nothing there.
+		t.handle(syscall.SIGCONT)
+	case t.takeBack():
+		t.suspend(0, syscall.SIGSTOP)
+	default:
+		t.suspend(os.Getpid(), syscall.SIGSTOP) // the rest of our job saw the Ctrl-Z itself
+	}
+}
+
+func (t *terminal) suspend(pid int, by syscall.Signal) {
+	t.suspending()
+	_ = syscall.Kill(pid, by)
+}
+
+// offer gives the command the terminal if it wants it and it is ours to give,
+// and reports whether the command now has it.
+func (t *terminal) offer() bool {
+	if t.wanted && InForeground(t.tty) {
+		if t.modes == nil {
+			t.modes, _ = term.GetState(int(t.tty.Fd()))
+		}
+		t.giveTo(t.group.leader())
+	}
+	return t.commandHasIt()
+}
+
+func (t *terminal) takeBack() (hadIt bool) {
+	if hadIt = t.commandHasIt(); hadIt {
+		t.giveTo(syscall.Getpgrp())
+	}
+	return hadIt
+}
+
+func (t *terminal) commandHasIt() bool { return foreground(t.tty) == t.group.leader() }
+
+func (t *terminal) giveTo(pgid int) {
+	_ = unix.IoctlSetPointerInt(int(t.tty.Fd()), unix.TIOCSPGRP, pgid) // fails only after a hang-up
+}
+
+// InForeground reports whether f is our terminal and we are its foreground job.
+func InForeground(f *os.File) bool { return foreground(f) == syscall.Getpgrp() }
+
+func foreground(f *os.File) int {
+	pgid, err := unix.IoctlGetInt(int(f.Fd()), unix.TIOCGPGRP)
+	if err != nil {
+		return -1
+	}
+	return pgid
+}
+
+func sessionLeader() int {
+	sid, _ := unix.Getsid(0)
+	return sid
+}
+
+// Exit ends this process with r's code. After Ctrl-C it dies of SIGINT instead,
+// which a shell also reports as 130: only that makes the shell abandon the loop
+// or script that it is running.
+func (r Result) Exit() {
+	underShell := sessionLeader() != os.Getpid() && (InForeground(os.Stdin) || InForeground(os.Stderr))
+	if r.interrupted && underShell {
+		target := os.Getpid()
+		if r.hadTerminal {
+			target = 0 // our whole job, as the terminal would have done
+		}
+		signal.Reset(syscall.SIGINT)
+		_ = syscall.Kill(target, syscall.SIGINT)
+		time.Sleep(time.Second) // the signal lands on another thread
+	}
+	os.Exit(r.Code)
+}
