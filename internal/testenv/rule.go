@@ -1,0 +1,131 @@
+package testenv
+
+import (
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+)
+
+// Match chooses requests by their arguments, the command's name first. The proxy calls it for one
+// request at a time, so it may keep state, but it must not block or call the proxy.
+// Where a Match is asked for, nil chooses everything.
+type Match func(args []string) bool
+
+// Command matches requests for any of the named commands, in any case.
+func Command(names ...string) Match {
+	return func(args []string) bool {
+		return len(args) > 0 && slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(name, args[0]) })
+	}
+}
+
+// Script matches requests that run a script.
+func Script(args []string) bool { return Command("eval", "evalsha", "eval_ro", "evalsha_ro")(args) }
+
+// First matches only the first n requests that match does.
+func First(n int, match Match) Match {
+	var seen atomic.Int64
+	return func(args []string) bool { return (match == nil || match(args)) && seen.Add(1) <= int64(n) }
+}
+
+type effect int
+
+const (
+	record effect = iota
+	reject
+	refuse
+	delay
+	blackHole
+	holdRequest
+	holdReply
+	dropReply
+)
+
+// Rule is a fault, or a recording, that applies to present and future connections until it is lifted.
+type Rule struct {
+	proxy           *Proxy
+	effect          effect
+	match           Match
+	subscribersOnly bool
+	latency         time.Duration
+	errorText       string
+	lifted          chan struct{}
+	caught          [][]string // guarded by proxy.mu
+}
+
+// Record changes nothing, and keeps the matching requests for Count and Requests.
+func (p *Proxy) Record(match Match) *Rule { return p.add(&Rule{effect: record, match: match}) }
+
+// Reject answers matching requests with an error, such as "CROSSSLOT Keys don't hash to the same
+// slot". The server never sees them.
+func (p *Proxy) Reject(match Match, errorText string) *Rule {
+	return p.add(&Rule{effect: reject, match: match, errorText: errorText})
+}
+
+// Refuse closes the proxy's port. Open connections live on, unless Cut follows.
+func (p *Proxy) Refuse() *Rule { return p.add(&Rule{effect: refuse}) }
+
+// Delay adds latency in each direction, so twice to a round trip, without limiting throughput.
+// An idle Go process may oversleep by a millisecond.
+func (p *Proxy) Delay(oneWay time.Duration) *Rule {
+	return p.add(&Rule{effect: delay, latency: oneWay})
+}
+
+// BlackHole swallows all traffic both ways, even the closing of a connection. Lifting it cuts the
+// connections that lost something, as TCP never leaves a gap in a stream.
+func (p *Proxy) BlackHole() *Rule { return p.add(&Rule{effect: blackHole}) }
+
+// BlackHoleSubscribers is BlackHole for each connection from its first SUBSCRIBE on.
+func (p *Proxy) BlackHoleSubscribers() *Rule {
+	return p.add(&Rule{effect: blackHole, subscribersOnly: true})
+}
+
+// HoldRequests holds back matching requests, and what follows them on their connections. Lifting
+// the rule delivers them, even if the client has hung up since.
+func (p *Proxy) HoldRequests(match Match) *Rule {
+	return p.add(&Rule{effect: holdRequest, match: match})
+}
+
+// HoldReplies lets the server run matching requests, and holds back their replies, and what follows
+// on their connections, until the rule is lifted. A NOSCRIPT reply passes, since nothing ran.
+// A nil match holds published messages too.
+func (p *Proxy) HoldReplies(match Match) *Rule { return p.add(&Rule{effect: holdReply, match: match}) }
+
+// HoldSubscribers holds back all that the server sends to subscribers: acknowledgements and messages.
+func (p *Proxy) HoldSubscribers() *Rule {
+	return p.add(&Rule{effect: holdReply, subscribersOnly: true})
+}
+
+// DropReply lets the server run the next matching request, then cuts its connection in place of
+// the reply. It does so once. A NOSCRIPT reply passes, since nothing ran.
+func (p *Proxy) DropReply(match Match) *Rule { return p.add(&Rule{effect: dropReply, match: match}) }
+
+// Lift ends the rule and delivers what it held back. It is safe to call twice.
+func (r *Rule) Lift() { r.proxy.lift(func(other *Rule) bool { return other == r }) }
+
+// Requests returns the requests that the rule has caught, or whose replies it has caught.
+// A published message has an empty entry.
+func (r *Rule) Requests() [][]string {
+	r.proxy.mu.Lock()
+	defer r.proxy.mu.Unlock()
+	return slices.Clone(r.caught)
+}
+
+// Count is the number of Requests.
+func (r *Rule) Count() int { return len(r.Requests()) }
+
+// Wait returns once the rule has caught something.
+func (r *Rule) Wait() {
+	r.proxy.t.Helper()
+	Eventually(r.proxy.t, "the proxy's rule to catch something", func() bool { return r.Count() > 0 })
+}
+
+// catches is called with proxy.mu held.
+func (r *Rule) catches(request []string, subscriber bool) bool {
+	spent := r.effect == dropReply && len(r.caught) > 0
+	if spent || r.subscribersOnly && !subscriber || r.match != nil && (len(request) == 0 || !r.match(request)) {
+		return false
+	}
+	r.caught = append(r.caught, request)
+	return true
+}
