@@ -33,7 +33,8 @@ func NewCluster(t T, args ...string) *Cluster {
 // some seconds after its primary is killed or frozen.
 func NewReplicatedCluster(t T, args ...string) *Cluster {
 	t.Helper()
-	return newCluster(t, 2*shards, append([]string{"--cluster-node-timeout", "3000"}, args...))
+	// Redis 6.2 hands over only once something has been replicated, if only a ping.
+	return newCluster(t, 2*shards, append([]string{"--cluster-node-timeout", "3000", "--repl-ping-replica-period", "1"}, args...))
 }
 
 func newCluster(t T, nodes int, args []string) *Cluster {

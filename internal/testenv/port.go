@@ -17,7 +17,22 @@ const (
 // UnusedAddr returns a loopback address that refuses connections: a server that is down.
 func UnusedAddr(t T) string {
 	t.Helper()
-	return addrOf(reservePort(t))
+	addr := addrOf(reservePort(t))
+	awaitRefusal(t, addr)
+	return addr
+}
+
+// awaitRefusal outwaits a listener that was closed here, but lives on in a child that some
+// goroutine has forked, until that child execs.
+func awaitRefusal(t T, addr string) {
+	t.Helper()
+	Eventually(t, addr+" to refuse connections", func() bool {
+		conn, err := net.Dial("tcp", addr)
+		if err == nil {
+			conn.Close()
+		}
+		return err != nil
+	})
 }
 
 func addrOf(port int) string { return net.JoinHostPort(loopback, strconv.Itoa(port)) }

@@ -130,6 +130,7 @@ func (p *Proxy) updateListener() {
 	case refusing && p.listener != nil:
 		p.listener.Close()
 		p.listener = nil
+		awaitRefusal(p.t, p.addr)
 	case !refusing && p.listener == nil:
 		Eventually(p.t, "the proxy's port to be free", func() bool {
 			p.listener, _ = net.Listen("tcp", p.addr)
