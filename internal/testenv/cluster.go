@@ -33,8 +33,7 @@ func NewCluster(t T, args ...string) *Cluster {
 // some seconds after its primary is killed or frozen.
 func NewReplicatedCluster(t T, args ...string) *Cluster {
 	t.Helper()
-	// Redis 6.2 hands over only once something has been replicated, if only a ping.
-	return newCluster(t, 2*shards, append([]string{"--cluster-node-timeout", "3000", "--repl-ping-replica-period", "1"}, args...))
+	return newCluster(t, 2*shards, append([]string{"--cluster-node-timeout", "3000"}, args...))
 }
 
 func newCluster(t T, nodes int, args []string) *Cluster {
@@ -142,6 +141,10 @@ func (c *Cluster) Failover(old *Server) *Server {
 		}
 		return replica.isPrimary()
 	})
+	if old.says("PONG", "ping") {
+		Eventually(c.t, "the old primary to step down", func() bool { return !old.isPrimary() })
+		old.mustDo("client", "unpause") // Redis 6.2 would not apply its new primary's writes for ten seconds
+	}
 	id := replica.nodeID()
 	for _, node := range c.Nodes {
 		if node != old {
