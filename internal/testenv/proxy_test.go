@@ -65,7 +65,7 @@ func TestHeldRequestRunsAfterItsClientHungUp(t *testing.T) {
 		done := r.incrInBackground(t)
 		held.Wait()
 		r.proxied.Close()
-		<-done
+		wantError(t, <-done, "closed")
 		wantValue(t, r.direct, "n", "")
 		held.Lift()
 		testenv.Eventually(t, "the request to run", func() bool { return r.direct.Get(t.Context(), "n").Val() == "1" })
