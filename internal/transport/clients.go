@@ -1,0 +1,46 @@
+package transport
+
+import (
+	"errors"
+	"reflect"
+	"strings"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// singleClient is a client whose pipelines run on one connection to one primary.
+type singleClient interface {
+	Options() *redis.Options
+}
+
+func checkClient(rdb redis.UniversalClient) error {
+	if value := reflect.ValueOf(rdb); !value.IsValid() || value.Kind() == reflect.Pointer && value.IsNil() {
+		return errors.New("the Redis client is nil")
+	}
+	switch rdb.(type) {
+	case *redis.Ring:
+		return errors.New("a *redis.Ring moves keys between shards when one is down, which would give a lock two holders")
+	case *redis.MultiDBClient:
+		return errors.New("a *redis.MultiDBClient switches between databases, which would give a lock two holders")
+	}
+	return nil
+}
+
+// Addresses returns the addresses that rdb was configured with, as far as it tells.
+func Addresses(rdb redis.UniversalClient) []string {
+	var addresses []string
+	switch client := rdb.(type) {
+	case *redis.ClusterClient:
+		addresses = append(addresses, client.Options().Addrs...)
+	case singleClient:
+		// Every Sentinel client gives this one word for its address.
+		if address := client.Options().Addr; address != "FailoverClient" {
+			addresses = append(addresses, address)
+		}
+	}
+	loopback := strings.NewReplacer("localhost:", "127.0.0.1:", "[::1]:", "127.0.0.1:")
+	for i, address := range addresses {
+		addresses[i] = loopback.Replace(strings.ToLower(address))
+	}
+	return addresses
+}

@@ -1,0 +1,117 @@
+package transport
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/redis/go-redis/v9"
+)
+
+type clusterClient interface {
+	redis.UniversalClient
+	MasterForKey(ctx context.Context, key string) (*redis.Client, error)
+	ForEachMaster(ctx context.Context, fn func(context.Context, *redis.Client) error) error
+	ReloadState(ctx context.Context)
+}
+
+// routed is a call on its way to its node's lane.
+type routed struct {
+	class Class
+	call  Call
+}
+
+func (r routed) fail(err error) { fail(r.call, err) }
+
+func (t *Transport) route(batch []routed) {
+	for i, r := range batch {
+		primary, err := t.cluster.MasterForKey(background, r.call.Key())
+		if err != nil {
+			// The map of slots is not to be had, and each further try would wait as long.
+			for _, r := range batch[i:] {
+				r.fail(err)
+			}
+			return
+		}
+		t.nodeFor(primary).lane(r.class).add(r.call)
+	}
+}
+
+func (t *Transport) nodeFor(primary *redis.Client) *node {
+	t.nodesMu.Lock()
+	defer t.nodesMu.Unlock()
+	address := primary.Options().Addr
+	n := t.nodes[address]
+	// go-redis closes the client of a node that leaves, and makes a new one if it returns.
+	if n == nil || n.rdb != redis.UniversalClient(primary) {
+		n = t.newNode(primary)
+		t.nodes[address] = n
+	}
+	return n
+}
+
+// recoverOnCluster follows a redirect, or fails the call and makes sure that its resend finds the right node.
+func (t *Transport) recoverOnCluster(class Class, call Call, err error) {
+	if errors.Is(err, redis.ErrClosed) {
+		err = errors.New("the client of the key's node is closed")
+	}
+	_, asking, redirected := redirect(err)
+	if redirected && !asking || !Lasting(err) && !Migrating(err) {
+		// go-redis reloads only after faults that it retries itself.
+		t.cluster.ReloadState(background)
+	}
+	if redirected {
+		go t.follow(class, call, err)
+	} else {
+		fail(call, err)
+	}
+}
+
+func redirect(err error) (address string, asking, ok bool) {
+	if address, ok := redis.IsAskError(err); ok {
+		return address, true, true
+	}
+	address, ok = redis.IsMovedError(err)
+	return address, false, ok
+}
+
+func (t *Transport) follow(class Class, call Call, redirection error) {
+	address, asking, _ := redirect(redirection)
+	via := exchange{rdb: t.cluster}
+	if class.Replicas > 0 {
+		// The cluster client would send WAIT to any node.
+		via = exchange{replicas: class.Replicas, asking: asking}
+		primaries, _ := t.primaries(background)
+		for _, primary := range primaries {
+			if single, ok := primary.(singleClient); ok && single.Options().Addr == address {
+				via.rdb = primary
+			}
+		}
+	}
+	route := Route{Slotted: true}
+	outcome := result{err: redirection}
+	if via.rdb != nil {
+		outcome = via.run([]Command{call.Command(route)})[0]
+	}
+	if _, _, again := redirect(outcome.err); again {
+		// Here a redirect passes. From a client that is not a cluster client it would last.
+		outcome.err = fmt.Errorf("the key's slot is moving: %s", outcome.err.Error())
+	}
+	call.Finish(route, outcome.reply, outcome.err)
+}
+
+func (t *Transport) primaries(ctx context.Context) ([]redis.UniversalClient, error) {
+	if t.only != nil {
+		return []redis.UniversalClient{t.only.rdb}, nil
+	}
+	var mu sync.Mutex
+	var primaries []redis.UniversalClient
+	err := t.cluster.ForEachMaster(ctx, func(_ context.Context, primary *redis.Client) error {
+		mu.Lock()
+		defer mu.Unlock()
+		primaries = append(primaries, primary)
+		return nil
+	})
+	return primaries, err
+}

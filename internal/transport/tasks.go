@@ -1,0 +1,59 @@
+package transport
+
+import (
+	"sync"
+	"time"
+)
+
+// Tasks counts work that should finish before the process exits. Unlike a sync.WaitGroup it can be waited
+// for with a limit, and while more work starts. The zero value is ready to use.
+type Tasks struct {
+	mu      sync.Mutex
+	running int
+	idle    chan struct{} // made by a waiter, closed when running reaches zero
+}
+
+// Begin counts one piece of work, which End must finish.
+func (t *Tasks) Begin() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.running++
+}
+
+// End finishes what Begin counted.
+func (t *Tasks) End() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.running--; t.running == 0 && t.idle != nil {
+		close(t.idle)
+		t.idle = nil
+	}
+}
+
+// Go runs work in a counted goroutine.
+func (t *Tasks) Go(work func()) {
+	t.Begin()
+	go func() {
+		defer t.End()
+		work()
+	}()
+}
+
+// Wait returns when no work is running, or after limit.
+func (t *Tasks) Wait(limit time.Duration) {
+	t.mu.Lock()
+	if t.running == 0 {
+		t.mu.Unlock()
+		return
+	}
+	if t.idle == nil {
+		t.idle = make(chan struct{})
+	}
+	idle := t.idle
+	t.mu.Unlock()
+
+	select {
+	case <-idle:
+	case <-time.After(limit):
+	}
+}
