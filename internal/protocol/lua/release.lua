@@ -1,0 +1,58 @@
+-- Gives up a grant, or a place in the queue, and hands the lock on.
+-- KEYS may be the lock alone, which frees an exclusive lock and wakes nobody.
+-- ARGV: id, fence ('' matches any), 'release' or 'undo', the token if deleting it is all there is to do
+--       (else ''), and for a successful run-once job its window.
+-- Replies {'held'} if the grant was there, else {'gone'}.
+
+local id, fence, undoing = ARGV[1], ARGV[2], ARGV[3] == 'undo'
+local record, window = KEYS[8], tonumber(ARGV[5] or 0)
+
+-- What is left of a span that began with the grant. A fence is the time of its grant, or later if the clock
+-- has stepped back.
+local function left_of(span, held)
+  return math.min(span, math.ceil(held.fence / 1000) + span - now_ms())
+end
+
+local function record_success(held)
+  local life = left_of(window, held)
+  if redis.call('EXISTS', places) == 1 then
+    -- However long the job took, those who waited for it must hear.
+    life = math.max(life, MAX_PLACE_MS)
+  end
+  if life > 0 then
+    redis.call('SET', record, held.fence, 'PX', digits(life))
+  end
+end
+
+local function keep_minimum_hold(held)
+  local minimum = tonumber(string.match(held.terms, '^%d+:(%d+)'))
+  local left = minimum > 0 and left_of(minimum, held) or 0
+  if left > 0 then
+    redis.call('SET', lock, grant_value('c', held.id, held.fence, held.terms), 'PX', digits(left))
+    current = read_lock()
+  end
+end
+
+load_holders()
+local held = find_grant(id)
+local found = held and held.state ~= 'c' and (fence == '' or fence == held.fence)
+if found then
+  -- First, because a full server lets a script go on once it has made a write that allocates nothing.
+  free(held)
+  if record then
+    record_success(held)
+  end
+  if not undoing then
+    keep_minimum_hold(held)
+  end
+else
+  require_primary(lock)
+end
+
+if queue then
+  if undoing then
+    dequeue(id)
+  end
+  promote()
+end
+return {found and 'held' or 'gone'}

@@ -1,0 +1,77 @@
+package protocol
+
+import (
+	"strconv"
+	"time"
+
+	"github.com/holdfast-go/holdfast/internal/transport"
+)
+
+// A Release gives up a grant.
+type Release struct {
+	Key   string
+	Token Token
+	// AnyFence matches the grant by its id alone.
+	AnyFence bool
+	// Undo is for a request whose caller never got a lease: it also leaves the queue, keeps no minimum hold,
+	// and needs only the token's ID.
+	Undo bool
+	// Window, if set, records a successful run of a run-once job.
+	Window time.Duration
+}
+
+// Release sends one release. It reports Held if the grant was there, else Gone.
+func (s *Server) Release(release Release, done func(Standing, error)) {
+	s.transport.Send(transport.Class{}, &releaseCall{server: s, release: release, done: done})
+}
+
+type releaseCall struct {
+	server  *Server
+	release Release
+	done    func(Standing, error)
+	// lockAlone names no side key, for a slot that is migrating.
+	lockAlone bool
+}
+
+func (c *releaseCall) Key() string { return c.release.Key }
+
+// isDeletion reports whether, with nobody waiting, deleting the token is all there is to do.
+func (c *releaseCall) isDeletion() bool {
+	r := &c.release
+	return !r.Undo && !r.Token.Share && r.Token.Terms.MinHold == 0 && r.Window == 0 && !c.lockAlone
+}
+
+func (c *releaseCall) Command(route transport.Route) transport.Command {
+	r := &c.release
+	fence, kind, token := strconv.FormatInt(r.Token.Fence, 10), "release", ""
+	if r.Undo {
+		kind = "undo"
+	}
+	if r.Undo || r.AnyFence {
+		fence = ""
+	}
+	if c.isDeletion() {
+		token = r.Token.String()
+	}
+	keys, args := c.server.scriptKeys(r.Key, route.Slotted), []string{r.Token.ID, fence, kind, token}
+	switch {
+	case c.lockAlone:
+		keys = keys[:1]
+	case r.Window > 0:
+		keys = append(keys, sideKey(r.Key, recordKind))
+		args = append(args, millis(r.Window))
+	}
+	return transport.Command{Script: releaseScript, Keys: keys, Args: args}
+}
+
+func (c *releaseCall) Finish(_ transport.Route, reply []string, err error) {
+	switch {
+	case err == nil:
+		c.done(parseStanding(reply))
+	case transport.Migrating(err) && !c.lockAlone && !c.release.Token.Share && c.release.Window == 0:
+		c.lockAlone = true
+		c.server.transport.Send(transport.Class{}, c)
+	default:
+		c.done("", err)
+	}
+}
