@@ -1,0 +1,74 @@
+package holdfast
+
+import (
+	"context"
+	"errors"
+)
+
+// Do waits for the lock, runs fn and releases the lock. fn's context ends when ctx does or the lock is lost;
+// either way the lock is kept until fn returns or panics.
+//
+// Do returns fn's error, joined with [ErrLost] or [ErrClosed] if the lease ended while fn ran. A release that
+// cannot reach the server is not an error, since the work is done and the lock expires by itself.
+func (c *Client) Do(ctx context.Context, name string, fn func(context.Context, *Lease) error, opts ...Option) error {
+	if fn == nil {
+		return errNilFunc
+	}
+	lease, err := c.Acquire(ctx, name, opts...)
+	if err != nil {
+		return err
+	}
+	workErr, leaseErr := lease.run(ctx, fn)
+	return joinErrors(workErr, leaseErr)
+}
+
+var errNilFunc = invalid("the function to run is nil")
+
+// Acquire waits for the lock, in arrival order, until ctx ends or the limit of [WithWait] passes. A nil error
+// means that the lock is held now; the caller must release it. After an error nothing is held.
+//
+// It rides out passing faults until it has had no answer for 20 s, and fails at once with [ErrRejected] on a
+// lasting one. Locks are not re-entrant: see [FromContext].
+func (c *Client) Acquire(ctx context.Context, name string, opts ...Option) (*Lease, error) {
+	s, err := c.settingsFor(opts)
+	if err != nil {
+		return nil, err
+	}
+	return c.acquire(ctx, name, s)
+}
+
+// TryAcquire takes the lock if it is free and nobody reachable waits for it, and otherwise returns [ErrLocked].
+func (c *Client) TryAcquire(ctx context.Context, name string, opts ...Option) (*Lease, error) {
+	s, err := c.settingsFor(opts)
+	if err != nil {
+		return nil, err
+	}
+	s.wait = 0
+	return c.acquire(ctx, name, s)
+}
+
+// run calls fn under the lease and then releases it. leaseErr says why the lease did not last.
+func (l *Lease) run(ctx context.Context, fn func(context.Context, *Lease) error) (workErr, leaseErr error) {
+	workCtx, cancel := context.WithCancelCause(ctx)
+	l.onEnd(cancel)
+	defer func() {
+		releaseErr := l.Release(ctx)
+		if errors.Is(releaseErr, ErrLost) {
+			leaseErr = releaseErr
+		} else if cause := l.Err(); errors.Is(cause, ErrClosed) {
+			leaseErr = cause
+		}
+	}()
+	return fn(&leaseContext{workCtx, l}, l), nil
+}
+
+// joinErrors keeps a lone error as it is, and does not repeat one that fn passed on.
+func joinErrors(workErr, leaseErr error) error {
+	switch {
+	case workErr == nil:
+		return leaseErr
+	case leaseErr == nil || errors.Is(workErr, leaseErr):
+		return workErr
+	}
+	return errors.Join(workErr, leaseErr)
+}

@@ -1,0 +1,179 @@
+package holdfast
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/holdfast-go/holdfast/internal/protocol"
+	"github.com/holdfast-go/holdfast/internal/quorum"
+	"github.com/holdfast-go/holdfast/internal/transport"
+)
+
+const (
+	maxNameBytes = 1024
+	// closeLimit is how long Close waits for the server to take note of the waiters that leave.
+	closeLimit = 2 * time.Second
+)
+
+// store is one server or a quorum of them. Each call is one attempt: it returns at once and reports to done.
+type store interface {
+	Acquire(request protocol.Request, done func(protocol.Answer, error))
+	Renew(renewal protocol.Renewal, done func(protocol.Standing, error))
+	Release(release protocol.Release, done func(protocol.Standing, error))
+	Status(key string, done func(protocol.Snapshot, error))
+	Evict(eviction protocol.Eviction, done func(struct{}, error))
+	Scan(ctx context.Context, glob string) iter.Seq2[[]string, error]
+	Listen(id string, notices chan<- string)
+	Unlisten(id string)
+	Close()
+}
+
+// Client takes locks. It is safe for concurrent use, and a program should share one: requests that are ready
+// together travel together, and all waiters share a subscription.
+type Client struct {
+	store          store
+	isQuorum       bool
+	prefix, suffix string
+	defaults       settings
+	observers      []func(Event)
+	// tasks are what Close waits for: acquisitions, their undoing, and subscriptions.
+	tasks transport.Tasks
+
+	mu     sync.Mutex
+	closed chan struct{} // closed under mu
+	leases map[*Lease]struct{}
+}
+
+// New returns a client for the locks on rdb: a single server, a Sentinel group or a cluster. It does no I/O.
+// A [redis.Ring] is refused, since it moves keys between shards.
+func New(rdb redis.UniversalClient, opts ...ClientOption) (*Client, error) {
+	c, err := newClient(opts)
+	if err != nil {
+		return nil, err
+	}
+	if c.store, err = protocol.NewServer(rdb, c.prefix, &c.tasks); err != nil {
+		return nil, invalid(err.Error())
+	}
+	return c, nil
+}
+
+// NewQuorum returns a client whose locks are held on a majority of three or more independent servers (Redlock).
+// It does no I/O, so it can tell that a server is named twice only by its address.
+//
+// A quorum has exclusive locks only, and no queue: waiters poll, in no order. Other modes, [Client.Once] and
+// [WithReplicas] give [errors.ErrUnsupported]. A server that restarts must either have kept its data
+// (appendfsync always) or stay down for the longest TTL in use.
+func NewQuorum(servers []redis.UniversalClient, opts ...ClientOption) (*Client, error) {
+	c, err := newClient(opts)
+	if err != nil {
+		return nil, err
+	}
+	if c.store, err = quorum.New(servers, c.prefix); err != nil {
+		return nil, invalid(err.Error())
+	}
+	c.isQuorum = true
+	if _, err := c.settingsFor(nil); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+func newClient(opts []ClientOption) (*Client, error) {
+	c := &Client{defaults: defaultSettings(), closed: make(chan struct{}), leases: make(map[*Lease]struct{})}
+	for _, opt := range opts {
+		if opt == nil {
+			return nil, invalid("an option is nil")
+		}
+		opt.applyToClient(c)
+	}
+	if strings.Contains(c.prefix, protocol.Reserved) || strings.Contains(c.suffix, protocol.Reserved) {
+		return nil, invalid(fmt.Sprintf("a prefix or suffix may not contain %q", protocol.Reserved))
+	}
+	_, err := c.settingsFor(nil)
+	return c, err
+}
+
+// Close withdraws the client's waiters, ends its leases' contexts with [ErrClosed] and stops renewing them.
+// It frees no lock, since its holder may still be working: [Lease.Release] still works, or the lock expires.
+// It leaves the Redis client open, takes at most a few seconds, and is safe to call twice.
+func (c *Client) Close() error {
+	c.mu.Lock()
+	if !c.isClosed() {
+		close(c.closed)
+	}
+	leases := slices.Collect(maps.Keys(c.leases))
+	c.mu.Unlock()
+
+	for _, lease := range leases {
+		_ = lease.end(ErrClosed)
+	}
+	c.store.Close()
+	c.tasks.Wait(closeLimit)
+	return nil
+}
+
+func (c *Client) isClosed() bool {
+	select {
+	case <-c.closed:
+		return true
+	default:
+		return false
+	}
+}
+
+// track reports false if the client is closed.
+func (c *Client) track(lease *Lease) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.isClosed() {
+		return false
+	}
+	c.leases[lease] = struct{}{}
+	return true
+}
+
+func (c *Client) untrack(lease *Lease) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.leases, lease)
+}
+
+// keyFor checks a name and returns its key.
+func (c *Client) keyFor(name string) (string, error) {
+	switch {
+	case name == "":
+		return "", invalid("the lock's name is empty")
+	case len(name) > maxNameBytes:
+		return "", invalid(fmt.Sprintf("the lock's name has %d bytes, and may have %d", len(name), maxNameBytes))
+	}
+	key := c.prefix + name + c.suffix
+	if strings.Contains(key, protocol.Reserved) {
+		return "", invalid(fmt.Sprintf("the key %q contains %q, which is reserved", key, protocol.Reserved))
+	}
+	return key, nil
+}
+
+func (c *Client) settingsFor(opts []Option) (*settings, error) {
+	s := c.defaults
+	return &s, c.configure(&s, opts)
+}
+
+func (c *Client) configure(s *settings, opts []Option) error {
+	switch err := s.apply(opts); {
+	case err != nil:
+		return err
+	case c.isQuorum && s.mode() != ModeExclusive:
+		return unsupportedOnQuorum(string(s.mode()) + " locks")
+	case c.isQuorum && s.replicas > 0:
+		return unsupportedOnQuorum("waiting for replicas")
+	}
+	return nil
+}

@@ -1,0 +1,103 @@
+package holdfast
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/holdfast-go/holdfast/internal/transport"
+)
+
+// The outcomes that [errors.Is] tells apart.
+var (
+	// ErrLocked says that another holds the lock; [LockedError] has the details. A wait that its context
+	// ended matches the context's error too.
+	ErrLocked = errors.New("holdfast: the lock is held")
+	// ErrLost says that a lease expired, was deleted, was revoked or reached its maximum hold. Loss is final.
+	ErrLost = errors.New("holdfast: the lock was lost")
+	// ErrRevoked says that a lease was lost to [Client.Revoke]. It matches ErrLost too.
+	ErrRevoked = newError("the lock was revoked", ErrLost)
+	// ErrReleased says that a lease has been released.
+	ErrReleased = errors.New("holdfast: the lock was released")
+	// ErrUnavailable says that the server gave no usable answer. The error wraps the cause.
+	ErrUnavailable = errors.New("holdfast: the server is unavailable")
+	// ErrRejected says that trying again will not help: a wrong password, a missing permission, a full server,
+	// a key of another type. It matches ErrUnavailable too.
+	ErrRejected = newError("the server rejected the request", ErrUnavailable)
+	// ErrInvalid says that a name, token, option or client is unusable. Nothing was sent.
+	ErrInvalid = errors.New("holdfast: invalid argument")
+	// ErrClosed says that the client is closed.
+	ErrClosed = errors.New("holdfast: the client is closed")
+)
+
+// LockedError says who holds a lock. It matches [ErrLocked].
+type LockedError struct {
+	Name string
+	// Owner is the holder's label, or empty if the holder is not holdfast. Of several holders it is the one
+	// with the most time left.
+	Owner string
+	// Remaining is how long the lock is held for unless it is renewed or released. It is negative for a
+	// foreign key with no TTL.
+	Remaining time.Duration
+}
+
+func (e *LockedError) Error() string {
+	owner := "another Redis client"
+	if e.Owner != "" {
+		quoted := strconv.Quote(e.Owner) // keeps control characters from the terminal
+		owner = quoted[1 : len(quoted)-1]
+	}
+	if e.Remaining < 0 {
+		return fmt.Sprintf("holdfast: %q is held by %s, with no expiry", e.Name, owner)
+	}
+	return fmt.Sprintf("holdfast: %q is held by %s for up to %s more", e.Name, owner, rounded(e.Remaining))
+}
+
+// Is reports whether target is [ErrLocked].
+func (e *LockedError) Is(target error) bool { return target == ErrLocked }
+
+func rounded(d time.Duration) time.Duration {
+	if d >= 10*time.Second {
+		return d.Round(time.Second)
+	}
+	return d.Round(time.Millisecond)
+}
+
+// taggedError matches its tags without repeating their texts.
+type taggedError struct {
+	text string
+	tags []error
+}
+
+func newError(text string, tags ...error) error { return &taggedError{text, tags} }
+
+func (e *taggedError) Error() string   { return "holdfast: " + e.text }
+func (e *taggedError) Unwrap() []error { return e.tags }
+
+func invalid(reason string) error { return newError(reason, ErrInvalid) }
+
+func unsupportedOnQuorum(what string) error {
+	return newError("a quorum does not support "+what, errors.ErrUnsupported)
+}
+
+func lost(name, how string) error {
+	return newError(fmt.Sprintf("the lock %q was lost: %s", name, how), ErrLost)
+}
+
+func revoked(name string) error {
+	return newError(fmt.Sprintf("the lock %q was revoked", name), ErrRevoked)
+}
+
+// failed describes an action on a lock that got no usable answer, or that its caller cancelled.
+func failed(action, name string, cause error) error {
+	text := fmt.Sprintf("cannot %s %q: %v", action, name, cause)
+	switch {
+	case errors.Is(cause, context.Canceled):
+		return newError(text, cause)
+	case transport.Lasting(cause):
+		return newError(text, ErrRejected, cause)
+	}
+	return newError(text, ErrUnavailable, cause)
+}

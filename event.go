@@ -1,0 +1,64 @@
+package holdfast
+
+import (
+	"context"
+	"log/slog"
+	"time"
+)
+
+// EventKind says what an [Event] reports. Later releases may add kinds.
+type EventKind string
+
+// A call that acquires reports EventWaiting at most once, and then EventGranted or EventGaveUp.
+// A granted lease reports its renewals, and then EventReleased or EventLost.
+const (
+	// EventWaiting: the lock is held, and the caller waits. Err is a [*LockedError].
+	EventWaiting EventKind = "waiting"
+	// EventGranted: the caller has the lock.
+	EventGranted EventKind = "granted"
+	// EventGaveUp: the caller did not get the lock. Err says why, and is nil if [Client.Once] had nothing to do.
+	EventGaveUp EventKind = "gave up"
+	// EventRenewed: the lease has a later Expiry.
+	EventRenewed EventKind = "renewed"
+	// EventRenewFailed: a renewal got no usable answer. The lease still stands.
+	EventRenewFailed EventKind = "renewal failed"
+	// EventLost: the lease ended other than by its release, which includes [Client.Close].
+	EventLost EventKind = "lost"
+	// EventReleased: the holder gave the lease up. Err is set if the server could not be told.
+	EventReleased EventKind = "released"
+)
+
+// An Event is one step in the life of a lock, for [WithObserver].
+type Event struct {
+	Kind EventKind
+	// Context has the values of the context that the lock was asked for with. It never ends.
+	Context context.Context
+	Name    string
+	Mode    Mode
+	// Fence and Expiry are the lease's, and zero before there is one.
+	Fence  int64
+	Expiry time.Time
+	// Elapsed is the time spent acquiring, up to EventGranted or EventGaveUp. After that it is the time held.
+	Elapsed time.Duration
+	// Contended says, up to EventGranted or EventGaveUp, that the caller was told that another held the lock.
+	Contended bool
+	Err       error
+}
+
+func (c *Client) emit(event Event) {
+	for _, observe := range c.observers {
+		observe(event)
+	}
+}
+
+func logEvent(logger *slog.Logger, event Event) {
+	level := slog.LevelDebug
+	if event.Err != nil && event.Kind != EventWaiting && event.Kind != EventGaveUp {
+		level = slog.LevelWarn
+	}
+	attrs := []slog.Attr{slog.String("lock", event.Name), slog.Int64("fence", event.Fence), slog.Duration("elapsed", event.Elapsed)}
+	if event.Err != nil {
+		attrs = append(attrs, slog.String("error", event.Err.Error()))
+	}
+	logger.LogAttrs(event.Context, level, "holdfast: "+string(event.Kind), attrs...)
+}

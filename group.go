@@ -1,0 +1,104 @@
+package holdfast
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+)
+
+const maxGroupSize = 1000
+
+// A Group is a lease on each of several locks.
+type Group struct {
+	ctx    context.Context
+	end    context.CancelCauseFunc
+	leases []*Lease
+}
+
+// AcquireAll waits for all of up to 1,000 locks. It takes them one by one in sorted order, so callers that
+// name them in any order cannot deadlock, and renews the ones that it has while it waits for the next.
+// [WithWait] limits the whole wait. After an error none is held.
+func (c *Client) AcquireAll(ctx context.Context, names []string, opts ...Option) (*Group, error) {
+	if len(names) == 0 || len(names) > maxGroupSize {
+		return nil, invalid(fmt.Sprintf("there are %d names, and must be from 1 to %d", len(names), maxGroupSize))
+	}
+	s, err := c.settingsFor(opts)
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range names {
+		if _, err := c.keyFor(name); err != nil {
+			return nil, err
+		}
+	}
+
+	g := &Group{}
+	g.ctx, g.end = context.WithCancelCause(context.WithoutCancel(ctx))
+	// There is no use in waiting on once an earlier lock is lost.
+	waitCtx, endWait := context.WithCancel(ctx)
+	defer endWait()
+	defer context.AfterFunc(g.ctx, endWait)()
+
+	began := time.Now()
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
+		each := *s
+		each.wait = max(s.wait, 0) - time.Since(began)
+		var lease *Lease
+		if lease, err = c.acquire(waitCtx, name, &each); err != nil {
+			break
+		}
+		lease.onEnd(g.end)
+		g.ctx, g.leases = &leaseContext{g.ctx, lease}, append(g.leases, lease)
+	}
+	if lost := g.Err(); lost != nil {
+		err = lost
+	}
+	if err != nil {
+		g.end(err)
+		g.abandon()
+		return nil, err
+	}
+	return g, nil
+}
+
+// abandon gives back locks under which no work was done, so no minimum hold applies.
+func (g *Group) abandon() {
+	undos := make([]<-chan struct{}, len(g.leases))
+	for i, lease := range g.leases {
+		if errors.Is(lease.end(ErrReleased), ErrReleased) {
+			lease.emit(EventReleased, nil)
+		}
+		undos[i] = lease.client.undo(lease.key, lease.token.ID)
+	}
+	awaitUndos(undos...)
+}
+
+// Context returns a context that ends with the first lease that does; [context.Cause] says why.
+func (g *Group) Context() context.Context { return g.ctx }
+
+// Err returns nil while all the locks are held, and then why the first no longer is.
+func (g *Group) Err() error {
+	for _, lease := range g.leases {
+		if lease.Err() != nil {
+			return context.Cause(g.ctx)
+		}
+	}
+	return nil
+}
+
+// Leases returns the leases, sorted by name.
+func (g *Group) Leases() []*Lease { return slices.Clone(g.leases) }
+
+// Release releases all the leases at once, as [Lease.Release] does, and joins their errors.
+func (g *Group) Release(ctx context.Context) error {
+	errs := make([]error, len(g.leases))
+	var wg sync.WaitGroup
+	for i, lease := range g.leases {
+		wg.Go(func() { errs[i] = lease.Release(ctx) })
+	}
+	wg.Wait()
+	return errors.Join(errs...)
+}

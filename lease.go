@@ -1,0 +1,206 @@
+package holdfast
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/holdfast-go/holdfast/internal/protocol"
+)
+
+// A Lease is one grant of a lock. It is held until it is released or lost, and never held again after that.
+// It is safe for concurrent use.
+type Lease struct {
+	client    *Client
+	name, key string
+	token     protocol.Token
+	settings  *settings
+	granted   time.Time
+	ctx       leaseContext
+	cancel    context.CancelCauseFunc
+
+	// mu guards the fields below. It is never held during I/O, so no stuck request can delay the end.
+	mu         sync.Mutex
+	cause      error // nil while held
+	expiry     time.Time
+	freed      bool // expiry is final, whatever a slower renewal says
+	renewAt    time.Time
+	renewError error // of the latest renewal, if it failed
+	timer      *time.Timer
+	followers  []context.CancelCauseFunc
+
+	// releaseMu makes callers of Release take turns, and guards the fields below.
+	releaseMu sync.Mutex
+	release   releaseState
+}
+
+// newLease returns a lease that a request sent at the given time has confirmed. start must follow.
+func (c *Client) newLease(ctx context.Context, name, key string, token protocol.Token, s *settings, sent time.Time) *Lease {
+	l := &Lease{client: c, name: name, key: key, token: token, settings: s, granted: time.Now()}
+	l.ctx.Context, l.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
+	l.ctx.lease = l
+	l.confirm(sent)
+	return l
+}
+
+// start reports false, and ends the lease, if the client has been closed.
+func (l *Lease) start() bool {
+	if !l.client.track(l) {
+		_ = l.end(ErrClosed)
+		return false
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.cause == nil {
+		l.timer = time.AfterFunc(time.Until(l.nextTick()), l.tick)
+	}
+	return true
+}
+
+// Name returns the lock's name, without the client's prefix and suffix.
+func (l *Lease) Name() string { return l.name }
+
+// Token returns shell-safe text that identifies this grant to [Client.Resume] and [Client.Release].
+// While an exclusive lock is held it is the key's exact value.
+func (l *Lease) Token() string { return l.token.String() }
+
+// Fence returns a number that is greater than that of every earlier grant of this name.
+func (l *Lease) Fence() int64 { return l.token.Fence }
+
+// Context returns a context that ends with the lease; [context.Cause] says why. It has the values of the
+// context that the lease was acquired with, but not its deadline or cancellation.
+func (l *Lease) Context() context.Context { return &l.ctx }
+
+// Err returns nil while the lock is held, and then why it no longer is. It reads the clocks, so it is right
+// even just after a pause or a suspend, when the context may have yet to end.
+func (l *Lease) Err() error {
+	l.mu.Lock()
+	cause, overdue := l.cause, l.overdue(time.Now())
+	l.mu.Unlock()
+	if cause == nil && overdue != nil {
+		return l.end(overdue)
+	}
+	return cause
+}
+
+// Expiry returns the earliest moment at which another could be granted the lock. Renewals move it on.
+func (l *Lease) Expiry() time.Time {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.expiry
+}
+
+// overdue returns the loss that the clocks call for, if any. l.mu is held.
+func (l *Lease) overdue(now time.Time) error {
+	if l.cause != nil {
+		return nil
+	}
+	if limit := l.settings.maxHold; limit > 0 && reached(now, l.granted.Add(limit)) {
+		return lost(l.name, fmt.Sprintf("it reached its maximum hold of %s", limit))
+	}
+	switch {
+	case !reached(now, l.expiry.Add(-l.settings.grace)):
+		return nil
+	case l.freed:
+		return goneError(l.name)
+	case !l.settings.autoRenew:
+		return lost(l.name, fmt.Sprintf("its fixed lease of %s expired", l.settings.ttl))
+	case l.renewError != nil:
+		return lost(l.name, fmt.Sprintf("it expired, since renewal failed: %v", l.renewError))
+	}
+	return lost(l.name, "it expired before a renewal was confirmed")
+}
+
+// tick ends a lease whose time has come, or starts a renewal that is due.
+func (l *Lease) tick() {
+	if l.Err() != nil {
+		return
+	}
+	now := time.Now()
+	l.mu.Lock()
+	renew := l.cause == nil && l.settings.autoRenew && !now.Before(l.renewAt)
+	if renew {
+		l.renewAt = now.Add(l.settings.retryGap())
+	}
+	l.schedule()
+	l.mu.Unlock()
+	if renew {
+		l.sendRenewal(func(struct{}, error) {})
+	}
+}
+
+// schedule sets the lease's one timer. l.mu is held.
+func (l *Lease) schedule() {
+	if l.cause == nil && l.timer != nil {
+		l.timer.Reset(time.Until(l.nextTick()))
+	}
+}
+
+func (l *Lease) nextTick() time.Time {
+	next := l.expiry.Add(-l.settings.grace)
+	if l.settings.autoRenew && l.renewAt.Before(next) {
+		next = l.renewAt
+	}
+	if limit := l.settings.maxHold; limit > 0 && limit < next.Sub(l.granted) {
+		next = l.granted.Add(limit)
+	}
+	return next
+}
+
+// end ends the lease with cause unless it has ended already, and returns the cause that stands.
+func (l *Lease) end(cause error) error {
+	l.mu.Lock()
+	if l.cause != nil {
+		defer l.mu.Unlock()
+		return l.cause
+	}
+	l.cause = cause
+	if l.timer != nil {
+		l.timer.Stop()
+	}
+	// Under the lock, so that whoever learns of the end finds the contexts ended.
+	l.cancel(cause)
+	for _, cancel := range l.followers {
+		cancel(cause)
+	}
+	l.followers = nil
+	l.mu.Unlock()
+
+	l.client.untrack(l)
+	if !errors.Is(cause, ErrReleased) {
+		l.emit(EventLost, cause)
+	}
+	return cause
+}
+
+// expireNow records that the lock is, or is about to be, free for others.
+func (l *Lease) expireNow() {
+	now := time.Now()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.freed = true; now.Before(l.expiry) {
+		l.expiry = now
+	}
+}
+
+// onEnd makes another context end in the same step as the lease's.
+func (l *Lease) onEnd(cancel context.CancelCauseFunc) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.cause != nil {
+		cancel(l.cause)
+	} else {
+		l.followers = append(l.followers, cancel)
+	}
+}
+
+func (l *Lease) emit(kind EventKind, err error) {
+	if l.client.observers != nil {
+		l.client.emit(Event{
+			Kind: kind, Context: context.WithoutCancel(&l.ctx), Name: l.name, Mode: l.settings.mode(),
+			Fence: l.token.Fence, Elapsed: time.Since(l.granted), Expiry: l.Expiry(), Err: err,
+		})
+	}
+}

@@ -1,0 +1,66 @@
+package holdfast
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/holdfast-go/holdfast/internal/protocol"
+)
+
+// Once runs fn under the exclusive lock, unless a run that began within the last window succeeded, or one
+// succeeded while this caller waited. If the running one fails or dies, a waiter takes over. ran says whether
+// this call ran fn.
+//
+// A success is recorded in one step with the release. A crash or an outage just before that repeats the run, so
+// fn runs at least once, and not exactly once; if the record could not be made, Once returns true and the error.
+//
+// The window is at most 30 days. It should cover the spread of the callers' clocks, and stay well below the
+// interval of the schedule.
+func (c *Client) Once(ctx context.Context, name string, window time.Duration, fn func(context.Context, *Lease) error, opts ...Option) (ran bool, err error) {
+	s, err := c.jobSettings("Once", fn, opts)
+	switch {
+	case err != nil:
+		return false, err
+	case window <= 0 || window > protocol.MaxSpan:
+		return false, invalid(fmt.Sprintf("the window is %s, and must be above zero and at most 30 days", window))
+	case c.isQuorum:
+		return false, unsupportedOnQuorum("run-once jobs")
+	}
+	s.window = ceilMillisecond(window)
+
+	lease, err := c.acquire(ctx, name, s)
+	if errors.Is(err, errAlreadyDone) {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	workErr, leaseErr := lease.run(ctx, func(ctx context.Context, lease *Lease) error {
+		err := fn(ctx, lease)
+		lease.releaseMu.Lock()
+		defer lease.releaseMu.Unlock()
+		lease.release.succeeded = err == nil
+		return err
+	})
+	if workErr == nil && leaseErr == nil {
+		lease.releaseMu.Lock()
+		defer lease.releaseMu.Unlock()
+		return true, lease.release.err
+	}
+	return true, joinErrors(workErr, leaseErr)
+}
+
+func (c *Client) jobSettings(call string, fn func(context.Context, *Lease) error, opts []Option) (*settings, error) {
+	s := c.defaults
+	if err := s.apply(opts); err != nil {
+		return nil, err
+	}
+	switch {
+	case fn == nil:
+		return nil, errNilFunc
+	case s.mode() != ModeExclusive:
+		return nil, invalid(call + " is for exclusive locks only")
+	}
+	return &s, c.configure(&s, nil)
+}

@@ -1,0 +1,126 @@
+package holdfast
+
+import (
+	"log/slog"
+	"time"
+)
+
+// An Option changes one call.
+type Option interface {
+	applyToCall(*settings)
+}
+
+// A ClientOption changes a client.
+type ClientOption interface {
+	applyToClient(*Client)
+}
+
+// A CommonOption changes one call or, given to [New], sets the client's default.
+type CommonOption interface {
+	Option
+	ClientOption
+}
+
+type (
+	callOption   func(*settings)
+	clientOption func(*Client)
+	commonOption func(*settings)
+)
+
+func (o callOption) applyToCall(s *settings)   { o(s) }
+func (o clientOption) applyToClient(c *Client) { o(c) }
+func (o commonOption) applyToCall(s *settings) { o(s) }
+func (o commonOption) applyToClient(c *Client) { o(&c.defaults) }
+
+// WithTTL sets how long the lock outlives a dead holder: 100 ms to 30 days. The default is 20 s.
+func WithTTL(d time.Duration) CommonOption {
+	return commonOption(func(s *settings) { s.ttl = d })
+}
+
+// WithWait limits the wait for the lock, and not the work under it. If d <= 0 the lock is tried once.
+// However short d is, the server is given a second to answer. The default is to wait until the context ends.
+func WithWait(d time.Duration) CommonOption {
+	return commonOption(func(s *settings) { s.wait = d })
+}
+
+// WithOwner sets the label that [Client.Status] and errors show: any text up to 256 bytes. The default, which
+// an empty label also gives, is "host:pid".
+func WithOwner(label string) CommonOption {
+	return commonOption(func(s *settings) { s.owner = label })
+}
+
+// WithAutoRenew turns renewal, every third of the TTL, on or off. It is on by default. Off gives a fixed lease,
+// which [Lease.Renew] still extends.
+func WithAutoRenew(on bool) CommonOption {
+	return commonOption(func(s *settings) { s.autoRenew = on })
+}
+
+// WithGrace sets how long before [Lease.Expiry] the lease's context ends, so that work can stop in time.
+// It must be below half the TTL. The default is a tenth of the TTL.
+func WithGrace(d time.Duration) CommonOption {
+	return commonOption(func(s *settings) { s.grace, s.hasGrace = d, true })
+}
+
+// WithMaxHold ends the lease d after its grant and stops its renewal, so that a hung holder loses the lock,
+// at most one TTL later. The default, zero, is no limit.
+func WithMaxHold(d time.Duration) CommonOption {
+	return commonOption(func(s *settings) { s.maxHold = d })
+}
+
+// WithReplicas makes a grant or a renewal count only once n replicas have it, so that the lock survives a
+// failover to one of them. The default is zero.
+func WithReplicas(n int) CommonOption {
+	return commonOption(func(s *settings) { s.replicas = n })
+}
+
+// Shared asks for a read lock, which any number of readers may hold at once. Readers that arrive behind a
+// waiting writer wait for it.
+func Shared() Option {
+	return callOption(func(s *settings) { s.shared = true })
+}
+
+// Semaphore asks for permits of a lock that has at most limit of them out at once. Callers that disagree on
+// the limit get the smallest among the holders and the newcomer.
+func Semaphore(limit int) Option {
+	return callOption(func(s *settings) { s.limit, s.semaphore = limit, true })
+}
+
+// WithPermits sets how many of a [Semaphore]'s permits the lease takes. The default is one.
+func WithPermits(n int) Option {
+	return callOption(func(s *settings) { s.permits = n })
+}
+
+// WithMinHold keeps an exclusive lock taken until d after its grant, even if it is released earlier. The lock of
+// a holder that dies still ends with its TTL. d is at most 30 days.
+func WithMinHold(d time.Duration) Option {
+	return callOption(func(s *settings) { s.minHold = d })
+}
+
+// WithPrefix puts prefix before every name to make its key. The keys and channels that the client adds start
+// with it too, so an ACL can confine the client to it.
+func WithPrefix(prefix string) ClientOption {
+	return clientOption(func(c *Client) { c.prefix = prefix })
+}
+
+// WithSuffix puts suffix after every name to make its key.
+func WithSuffix(suffix string) ClientOption {
+	return clientOption(func(c *Client) { c.suffix = suffix })
+}
+
+// WithLogger logs faults and losses as warnings, and the other events at debug level. The default is silence.
+func WithLogger(logger *slog.Logger) ClientOption {
+	if logger == nil {
+		return WithObserver(nil)
+	}
+	return WithObserver(func(event Event) { logEvent(logger, event) })
+}
+
+// WithObserver calls observe for every [Event]. It is called from many goroutines and must not block.
+// Several observers add up.
+func WithObserver(observe func(Event)) ClientOption {
+	return clientOption(func(c *Client) {
+		if observe != nil {
+			c.observers = append(c.observers, observe)
+		}
+	})
+}

@@ -1,0 +1,113 @@
+package holdfast
+
+import (
+	"fmt"
+	"math"
+	"os"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/holdfast-go/holdfast/internal/protocol"
+)
+
+// Mode is the way in which a lock is held. Different modes on one name conflict.
+type Mode string
+
+// The modes.
+const (
+	ModeExclusive Mode = protocol.Exclusive
+	ModeShared    Mode = protocol.Shared
+	ModeSemaphore Mode = protocol.Semaphore
+)
+
+const (
+	defaultTTL    = 20 * time.Second
+	forever       = time.Duration(math.MaxInt64)
+	maxOwnerBytes = 256
+	maxPermits    = math.MaxInt32
+)
+
+// settings are the options of one call.
+type settings struct {
+	ttl, wait, grace, maxHold, minHold time.Duration
+	// window is set for Once.
+	window                                 time.Duration
+	owner                                  string
+	replicas, limit, permits               int
+	autoRenew, hasGrace, shared, semaphore bool
+}
+
+func defaultSettings() settings {
+	return settings{ttl: defaultTTL, wait: forever, permits: 1, autoRenew: true}
+}
+
+var defaultOwner = sync.OnceValue(func() string {
+	host, _ := os.Hostname()
+	return host + ":" + strconv.Itoa(os.Getpid())
+})
+
+// apply takes a call's options, fills in the defaults that depend on them, and checks the result.
+func (s *settings) apply(opts []Option) error {
+	for _, opt := range opts {
+		if opt == nil {
+			return invalid("an option is nil")
+		}
+		opt.applyToCall(s)
+	}
+	if !s.hasGrace {
+		s.grace = s.ttl / 10
+	}
+	if s.owner == "" {
+		s.owner = defaultOwner()
+	}
+	if reason := s.problem(); reason != "" {
+		return invalid(reason)
+	}
+	// The server counts in milliseconds. Each is rounded to its safe side.
+	s.ttl = s.ttl.Truncate(time.Millisecond)
+	s.minHold = ceilMillisecond(s.minHold)
+	return nil
+}
+
+func ceilMillisecond(d time.Duration) time.Duration {
+	return (d + time.Millisecond - 1).Truncate(time.Millisecond)
+}
+
+func (s *settings) problem() string {
+	switch {
+	case s.ttl < protocol.MinTTL || s.ttl > protocol.MaxSpan:
+		return fmt.Sprintf("the TTL is %s, and must be from 100ms to 30 days", s.ttl)
+	case s.grace < 0 || s.grace >= s.ttl/2:
+		return fmt.Sprintf("the grace is %s, and must be from zero to below half the TTL of %s", s.grace, s.ttl)
+	case s.maxHold < 0:
+		return fmt.Sprintf("the maximum hold is %s, and must not be negative", s.maxHold)
+	case s.minHold < 0 || s.minHold > protocol.MaxSpan:
+		return fmt.Sprintf("the minimum hold is %s, and must be from zero to 30 days", s.minHold)
+	case len(s.owner) > maxOwnerBytes:
+		return fmt.Sprintf("the owner has %d bytes, and may have %d", len(s.owner), maxOwnerBytes)
+	case s.replicas < 0:
+		return fmt.Sprintf("the number of replicas is %d, and must not be negative", s.replicas)
+	case s.shared && s.semaphore:
+		return "a lock is either shared or a semaphore"
+	case s.minHold > 0 && s.mode() != ModeExclusive:
+		return "a minimum hold is for exclusive locks only"
+	case !s.semaphore && s.permits != 1:
+		return "permits are for a semaphore only"
+	case s.semaphore && (s.limit < 1 || s.limit > maxPermits):
+		return fmt.Sprintf("the semaphore's limit is %d, and must be from 1 to %d", s.limit, maxPermits)
+	case s.semaphore && (s.permits < 1 || s.permits > s.limit):
+		return fmt.Sprintf("the number of permits is %d, and must be from 1 to the limit of %d", s.permits, s.limit)
+	}
+	return ""
+}
+
+func (s *settings) mode() Mode {
+	switch {
+	case s.shared:
+		return ModeShared
+	case s.semaphore:
+		return ModeSemaphore
+	}
+	return ModeExclusive
+}

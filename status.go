@@ -1,0 +1,75 @@
+package holdfast
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/holdfast-go/holdfast/internal/protocol"
+	"github.com/holdfast-go/holdfast/internal/transport"
+)
+
+// Status is a lock's state at one moment. A free lock has no holders.
+type Status struct {
+	Name string
+	// Holders are in the order of their grants.
+	Holders []Holder
+	// Waiters are in the order in which they will be granted.
+	Waiters []Waiter
+}
+
+// Holder is one grant of a lock.
+type Holder struct {
+	Owner   string
+	Mode    Mode
+	Permits int
+	Fence   int64
+	// Remaining is how long the grant lasts unless it is renewed. It is negative for a foreign key with no TTL.
+	Remaining time.Duration
+	// Foreign says that the key is not holdfast's. It then has no owner or fence, and its value is never shown.
+	Foreign bool
+	// Revoked says that the holder's next renewal will fail.
+	Revoked bool
+	// Cooling says that the lock has been released, and [WithMinHold] keeps it taken.
+	Cooling bool
+}
+
+// Waiter is one place in a lock's queue.
+type Waiter struct {
+	Owner   string
+	Mode    Mode
+	Permits int
+	Waited  time.Duration
+}
+
+// Status returns who holds a lock and who waits for it. It changes nothing.
+func (c *Client) Status(ctx context.Context, name string) (Status, error) {
+	_, snapshot, err := c.snapshot(ctx, name)
+	status := Status{Name: name}
+	for _, h := range snapshot.Holders {
+		status.Holders = append(status.Holders, Holder{
+			Owner: h.Owner, Mode: Mode(h.Mode), Permits: h.Permits, Fence: h.Fence, Remaining: h.Remaining,
+			Foreign: h.Foreign, Revoked: h.Revoked, Cooling: h.Cooling,
+		})
+	}
+	slices.SortFunc(status.Holders, func(a, b Holder) int { return cmp.Compare(a.Fence, b.Fence) })
+	for _, w := range snapshot.Waiters {
+		status.Waiters = append(status.Waiters, Waiter{Owner: w.Owner, Mode: Mode(w.Mode), Permits: w.Permits, Waited: w.Waited})
+	}
+	return status, err
+}
+
+func (c *Client) snapshot(ctx context.Context, name string) (key string, snapshot protocol.Snapshot, err error) {
+	if key, err = c.keyFor(name); err != nil {
+		return "", snapshot, err
+	}
+	if c.isClosed() {
+		return "", snapshot, ErrClosed
+	}
+	snapshot, _, err = transport.Resend(ctx, askPolicy, func(done func(protocol.Snapshot, error)) { c.store.Status(key, done) })
+	if err != nil {
+		err = failed("read", name, err)
+	}
+	return key, snapshot, err
+}
