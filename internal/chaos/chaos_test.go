@@ -1,0 +1,192 @@
+//go:build unix
+
+package chaos
+
+import (
+	"flag"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/logging"
+
+	"github.com/holdfast-go/holdfast/internal/testenv"
+)
+
+var (
+	duration = flag.Duration("chaos.for", 0, "inject faults into each topology for this long, not just until each has struck once")
+	seed     = flag.Uint64("chaos.seed", rand.Uint64(), "seed of the schedule")
+)
+
+const workers = 3
+
+func TestMain(m *testing.M) {
+	logging.Disable()
+	config, isWorker := os.LookupEnv(workerVariable)
+	if !isWorker {
+		m.Run()
+	} else if err := runWorker(config); err != nil {
+		panic(err)
+	}
+}
+
+func ok(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestPromisesHoldUnderFaults(t *testing.T) {
+	t.Parallel()
+	for i, topology := range topologies {
+		t.Run(topology.name, func(t *testing.T) {
+			t.Parallel()
+			t.Logf("repeat with -chaos.seed %d -chaos.for %v", *seed, *duration)
+			r := newRun(t, topology.deploy(t), newDice(*seed, uint64(i)))
+			defer r.judge() // also when a wait fails, since the history may tell why
+			r.awaitProgress("before the faults")
+			r.injectFaults()
+			r.awaitProgress("after the faults")
+			for _, m := range r.members {
+				m.retire()
+			}
+			r.awaitExpiry()
+		})
+	}
+}
+
+// A run is one topology under load and faults.
+type run struct {
+	deployment
+	t          *testing.T
+	dice       dice
+	history    *history
+	store      store
+	members    []*member
+	inspectors []*redis.Client
+	violations []violation
+}
+
+func newRun(t *testing.T, d deployment, dice dice) *run {
+	storeAddr := testenv.NewServer(t).Addr()
+	r := &run{deployment: d, t: t, dice: dice, history: newHistory(), store: openStore(storeAddr)}
+	t.Cleanup(func() { r.store.rdb.Close() })
+	for _, server := range d.servers {
+		r.inspectors = append(r.inspectors, server.Client())
+	}
+	for i := range workers {
+		config := workerConfig{clientConfig: d.clientConfig, Worker: i, Seed: dice.Uint64(), Store: storeAddr}
+		r.members = append(r.members, newMember(t, config, d.servers, r.history))
+	}
+	return r
+}
+
+// injectFaults plays one schedule on the servers and, at the same time, one on each worker.
+func (r *run) injectFaults() {
+	end := time.Now().Add(*duration)
+	var serversDone atomic.Bool
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	defer serversDone.Store(true)
+	for i, m := range r.members {
+		d, faults := newDice(r.dice.Uint64(), 0), m.faults()
+		// Between them the workers soon meet every fault. Longer runs give every fault to each.
+		if *duration == 0 {
+			faults = faults[i*len(faults)/workers : (i+1)*len(faults)/workers]
+		}
+		wg.Go(func() { play(faults, d, r.history, func() { time.Sleep(d.upTo(ttl)) }, serversDone.Load) })
+	}
+	play(r.faults, r.dice, r.history, r.inspectKeys, func() bool { return time.Now().After(end) })
+}
+
+func (r *run) inspectKeys() {
+	for _, server := range r.inspectors {
+		r.violations = append(r.violations, checkTTLs(r.t.Context(), server)...)
+	}
+}
+
+// awaitProgress waits until every job of every worker has held a lock anew.
+func (r *run) awaitProgress(when string) {
+	since := now()
+	for worker := range workers {
+		for _, j := range jobsFor(r.Kind) {
+			testenv.Eventually(r.t, fmt.Sprintf("a grant to worker %d (%s) %s", worker, j.name, when), func() bool {
+				return r.history.lastHeld(worker, j.name) > since
+			})
+		}
+	}
+}
+
+// awaitExpiry waits until the servers have nothing left but the fences' keys.
+func (r *run) awaitExpiry() {
+	r.inspectKeys()
+	for _, server := range r.inspectors {
+		testenv.Eventually(r.t, fmt.Sprint("the keys to expire on ", server), func() bool {
+			keys, err := server.Keys(r.t.Context(), "*").Result()
+			return err == nil && !slices.ContainsFunc(keys, func(key string) bool { return !strings.HasPrefix(key, ":~hf:fence") })
+		})
+	}
+}
+
+func (r *run) judge() {
+	for _, m := range r.members {
+		m.kill()
+	}
+	writes, lost, err := r.store.check(r.t.Context())
+	ok(r.t, err)
+	r.logFigures(writes)
+
+	shown := map[breach]int{}
+	for _, v := range slices.Concat(r.violations, r.history.check(), lost) {
+		if shown[v.breach]++; shown[v.breach] <= 3 {
+			r.t.Errorf("%s:\n%s%s", v.breach, v.detail, r.faultsBefore(v.at))
+		}
+	}
+}
+
+func (r *run) faultsBefore(at moment) string {
+	var text strings.Builder
+	for _, e := range r.history.faults {
+		if e.touches(at-3*ttl, at) {
+			fmt.Fprintf(&text, "\n  %.6f to %.6f: %s %s", e.begin.Seconds(), e.over.Seconds(), e.fault, e.victim)
+		}
+	}
+	return text.String()
+}
+
+func (r *run) logFigures(writes int) {
+	holds := r.history.holds()
+	var lost, refused, overlaps int
+	for _, h := range holds {
+		if h.Lost {
+			lost++
+		}
+		if h.Refused {
+			refused++
+		}
+	}
+	for _, named := range byName(holds) {
+		overlaps += len(checkOverlap(underPromise(named, nil)))
+	}
+	r.t.Logf("%d grants, %d faults, %d leases lost, %d overlaps (excused or not), %d writes accepted, %d stale holders refused",
+		len(holds), len(r.history.faults), lost, overlaps, writes, refused)
+
+	counts := map[string]int{}
+	for _, e := range r.history.faults {
+		counts[e.fault]++
+	}
+	var tally []string
+	for _, name := range slices.Sorted(maps.Keys(counts)) {
+		tally = append(tally, fmt.Sprint(name, " ", counts[name]))
+	}
+	r.t.Log(strings.Join(tally, ", "))
+}

@@ -1,0 +1,91 @@
+//go:build unix
+
+package chaos
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/holdfast-go/holdfast/internal/testenv"
+)
+
+// A fault breaks something, lets some time pass, and mends it.
+type fault struct {
+	name   string
+	damage damage
+	victim string
+	inject func(dice)
+}
+
+// play injects the faults one at a time in shuffled rounds, until each has had a turn and enough says so.
+func play(faults []fault, d dice, h *history, after func(), enough func() bool) {
+	faults = slices.Clone(faults)
+	for round := 0; ; round++ {
+		d.Shuffle(len(faults), func(i, j int) { faults[i], faults[j] = faults[j], faults[i] })
+		for _, f := range faults {
+			if round > 0 && enough() {
+				return
+			}
+			time.Sleep(ttl/4 + d.upTo(ttl/2))
+			h.during(episode{fault: f.name, victim: f.victim, damage: f.damage}, func() { f.inject(d) })
+			after()
+		}
+	}
+}
+
+// outage lasts longer than a lease about as often as not.
+func outage(d dice) { time.Sleep(d.upTo(2 * ttl)) }
+
+// faults are what can befall a worker and its links.
+func (m *member) faults() []fault {
+	onLinks := func(begin func(*testenv.Proxy, dice), last func(dice)) func(dice) {
+		return func(d dice) {
+			links := pick(d, m.links, m.links, []*testenv.Proxy{pick(d, m.links...)})
+			for _, link := range links {
+				begin(link, d)
+			}
+			last(d)
+			for _, link := range links {
+				link.Heal()
+			}
+		}
+	}
+	aWhile := func(d dice) { time.Sleep(d.upTo(ttl / 2)) }
+	check := func(err error) {
+		if err != nil {
+			m.t.Errorf("worker %d: %v", m.config.Worker, err)
+		}
+	}
+	faults := []fault{
+		{name: "kill worker", inject: func(dice) {
+			m.kill()
+			check(m.start())
+		}},
+		{name: "stop worker", inject: func(d dice) {
+			check(testenv.Freeze(m.process.Process))
+			outage(d)
+			check(testenv.Thaw(m.process.Process))
+		}},
+		{name: "cut links", inject: onLinks(func(p *testenv.Proxy, _ dice) { p.Refuse(); p.Cut() }, aWhile)},
+		{name: "delay links", inject: onLinks(func(p *testenv.Proxy, d dice) { p.Delay(d.upTo(ttl / 4)) }, outage)},
+		{name: "black-hole links", inject: onLinks(func(p *testenv.Proxy, _ dice) { p.BlackHole() }, outage)},
+		{name: "black-hole hand-offs", inject: onLinks(func(p *testenv.Proxy, _ dice) { p.BlackHoleSubscribers() }, aWhile)},
+		{name: "hold back hand-offs", inject: onLinks(func(p *testenv.Proxy, _ dice) { p.HoldSubscribers() }, outage)},
+		{name: "hold back requests", inject: onLinks(func(p *testenv.Proxy, d dice) { p.HoldRequests(testenv.First(1+d.IntN(8), testenv.Script)) }, outage)},
+		{name: "hold back replies", inject: onLinks(func(p *testenv.Proxy, d dice) { p.HoldReplies(testenv.First(1+d.IntN(8), testenv.Script)) }, outage)},
+		{name: "drop replies", inject: onLinks(func(p *testenv.Proxy, d dice) {
+			for range 1 + d.IntN(8) {
+				p.DropReply(testenv.Script)
+			}
+		}, aWhile)},
+	}
+	for i := range faults {
+		faults[i].victim = fmt.Sprint("worker ", m.config.Worker)
+	}
+	if m.config.Kind == quorumClient { // which has no hand-offs
+		faults = slices.DeleteFunc(faults, func(f fault) bool { return strings.HasSuffix(f.name, "hand-offs") })
+	}
+	return faults
+}

@@ -1,0 +1,144 @@
+//go:build unix
+
+package chaos
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-go/holdfast"
+)
+
+// moment is a reading of the monotonic clock that all processes on this machine share.
+type moment = time.Duration
+
+func now() moment {
+	var ts unix.Timespec
+	if err := unix.ClockGettime(unix.CLOCK_MONOTONIC, &ts); err != nil {
+		panic(err)
+	}
+	return moment(ts.Nano())
+}
+
+// A hold is what a worker knows of one grant.
+type hold struct {
+	Worker  int
+	Job     string
+	Name    string
+	Mode    holdfast.Mode
+	Permits int
+	Fence   int64
+
+	Asked moment // before the acquiring call
+	From  moment // after it returned
+	Until moment // before the last call of Err that returned nil; zero if none did
+
+	Lost      bool // Err returned an error before the work was done
+	Refused   bool // the store turned the fence away
+	Succeeded bool // Once reported that it recorded this run
+}
+
+// held reports whether the worker was ever entitled to rely on the lock. Loss is final, so it was
+// from From to Until, however long the process stalled between reading the clock and calling Err.
+func (h hold) held() bool { return h.Until >= h.From }
+
+func (h hold) String() string {
+	return fmt.Sprintf("worker %d (%s) asked for %q at %.6f, and held it %s from %.6f to %.6f with fence %d",
+		h.Worker, h.Job, h.Name, h.Asked.Seconds(), h.Mode, h.From.Seconds(), h.Until.Seconds(), h.Fence)
+}
+
+// A report is one line of a worker's output. A hold is reported anew as it grows, so that a worker
+// that is killed has already told what it knew.
+type report struct {
+	Hold     *hold  `json:",omitempty"`
+	Surprise string `json:",omitempty"` // an error that no fault excuses
+}
+
+// damage is what a fault may take from the servers.
+type damage int
+
+const (
+	losesNothing damage = iota
+	losesReleases
+	losesLocks
+)
+
+// An episode is one fault, from before it began until after it was healed.
+type episode struct {
+	fault       string
+	victim      string
+	damage      damage
+	begin, over moment
+}
+
+// touches reports whether the episode overlaps the time from first to last.
+func (e episode) touches(first, last moment) bool { return first < e.over && e.begin < last }
+
+type grantID struct {
+	worker int
+	name   string
+	from   moment
+}
+
+type workerJob struct {
+	worker int
+	job    string
+}
+
+// history is all that a run recorded. It is safe for concurrent use.
+type history struct {
+	mu        sync.Mutex
+	grants    map[grantID]hold
+	latest    map[workerJob]moment
+	faults    []episode
+	surprises []string
+}
+
+func newHistory() *history {
+	return &history{grants: map[grantID]hold{}, latest: map[workerJob]moment{}}
+}
+
+func (h *history) addReport(r report) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if r.Hold == nil {
+		h.surprises = append(h.surprises, r.Surprise)
+		return
+	}
+	h.grants[grantID{r.Hold.Worker, r.Hold.Name, r.Hold.From}] = *r.Hold
+	if r.Hold.held() {
+		h.latest[workerJob{r.Hold.Worker, r.Hold.Job}] = r.Hold.From
+	}
+}
+
+// lastHeld is when the job's latest hold began.
+func (h *history) lastHeld(worker int, job string) moment {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.latest[workerJob{worker, job}]
+}
+
+// during runs a fault and records its episode.
+func (h *history) during(e episode, inject func()) {
+	e.begin = now()
+	inject()
+	e.over = now()
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.faults = append(h.faults, e)
+}
+
+// holds returns every hold, in the order of From.
+func (h *history) holds() []hold {
+	h.mu.Lock()
+	holds := slices.Collect(maps.Values(h.grants))
+	h.mu.Unlock()
+	slices.SortFunc(holds, func(a, b hold) int { return cmp.Compare(a.From, b.From) })
+	return holds
+}

@@ -1,0 +1,193 @@
+//go:build unix
+
+package chaos
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/holdfast-go/holdfast"
+)
+
+const (
+	ttl            = time.Second
+	semaphoreLimit = 3
+	onceWindow     = 100 * time.Millisecond
+)
+
+// contended are the names that several jobs or workers always want.
+var contended = []string{"a", "b", "c", "mixed", "pool", "slow", "once", "leader"}
+
+// A job is one way to use a lock. Every worker runs every job in a loop.
+type job struct {
+	name       string
+	needsQueue bool // which a quorum lacks
+	run        func(*runner, context.Context, hold) error
+}
+
+var jobs = []job{
+	{"Acquire", false, (*runner).acquire},
+	{"impatient Do", false, (*runner).doImpatiently},
+	{"TryAcquire", false, (*runner).tryAcquire},
+	{"AcquireAll", false, (*runner).acquireAll},
+	{"outlast the TTL", false, (*runner).outlastTTL},
+	{"Lead", false, (*runner).lead},
+	{"mixed modes", true, (*runner).mixModes},
+	{"Semaphore", true, (*runner).takePermits},
+	{"Once", true, (*runner).once},
+}
+
+func jobsFor(kind clientKind) []job {
+	return slices.DeleteFunc(slices.Clone(jobs), func(j job) bool { return j.needsQueue && kind == quorumClient })
+}
+
+// A runner is the goroutine of one job in one worker.
+type runner struct {
+	witness
+	dice
+	locks *holdfast.Client
+	kind  clientKind
+}
+
+func (r *runner) loop(ctx context.Context, j job) {
+	for ctx.Err() == nil {
+		r.expect(j.name, j.run(r, ctx, r.asking(j.name)), faultErrors...)
+		time.Sleep(r.upTo(30 * time.Millisecond))
+	}
+}
+
+// workFor returns work that lasts d, in steps between which the lease is consulted.
+func workFor(d time.Duration) func() bool {
+	end := now() + d
+	return func() bool {
+		time.Sleep(min(end-now(), 10*time.Millisecond))
+		return now() < end
+	}
+}
+
+func (r *runner) briefly() time.Duration { return r.upTo(5 * time.Millisecond) }
+
+func (r *runner) do(ctx context.Context, h hold, name string, work time.Duration, opts ...holdfast.Option) error {
+	switch h.Mode {
+	case holdfast.ModeShared:
+		opts = append(opts, holdfast.Shared())
+	case holdfast.ModeSemaphore:
+		h.Permits = 1 + r.IntN(2)
+		opts = append(opts, holdfast.Semaphore(semaphoreLimit), holdfast.WithPermits(h.Permits))
+	default:
+	}
+	return r.locks.Do(ctx, name, func(_ context.Context, l *holdfast.Lease) error {
+		r.use(h, l, workFor(work))
+		return nil
+	}, opts...)
+}
+
+func (r *runner) anyMode() holdfast.Mode {
+	if r.kind == quorumClient {
+		return holdfast.ModeExclusive
+	}
+	return pick(r.dice, holdfast.ModeExclusive, holdfast.ModeShared, holdfast.ModeShared, holdfast.ModeSemaphore)
+}
+
+func (r *runner) acquire(ctx context.Context, h hold) error {
+	l, err := r.locks.Acquire(ctx, pick(r.dice, "a", "b", "mixed"), holdfast.WithAutoRenew(r.IntN(4) > 0))
+	if err != nil {
+		return err
+	}
+	r.use(h, l, workFor(r.briefly()))
+	return l.Release(ctx)
+}
+
+// doImpatiently often gives up while a request or a hand-off is under way.
+func (r *runner) doImpatiently(ctx context.Context, h hold) error {
+	ctx, cancel := context.WithTimeout(ctx, r.upTo(pick(r.dice, 2*time.Millisecond, 20*time.Millisecond, ttl)))
+	defer cancel()
+	return r.do(ctx, h, pick(r.dice, "a", "c"), r.briefly())
+}
+
+// tryAcquire takes several mostly free names at the same time, so that requests travel in batches.
+func (r *runner) tryAcquire(ctx context.Context, h hold) error {
+	var wg sync.WaitGroup
+	for range 3 {
+		name, work := fmt.Sprint("item", r.IntN(12)), r.briefly()
+		wg.Go(func() {
+			l, err := r.locks.TryAcquire(ctx, name)
+			if err == nil {
+				r.use(h, l, workFor(work))
+				err = l.Release(ctx)
+			}
+			r.expect(h.Job, err, faultErrors...)
+		})
+	}
+	wg.Wait()
+	return nil
+}
+
+func (r *runner) acquireAll(ctx context.Context, h hold) error {
+	group, err := r.locks.AcquireAll(ctx, []string{pick(r.dice, "b", "c"), pick(r.dice, "a", "b")})
+	if err != nil {
+		return err
+	}
+	var wg sync.WaitGroup
+	for _, l := range group.Leases() {
+		work := workFor(r.briefly())
+		wg.Go(func() { r.use(h, l, work) })
+	}
+	wg.Wait()
+	return group.Release(ctx)
+}
+
+// outlastTTL keeps a lock held nearly all the time, by renewal, so that every fault finds a holder.
+func (r *runner) outlastTTL(ctx context.Context, h hold) error {
+	h.Mode = r.anyMode()
+	defer time.Sleep(ttl / 4) // a quorum has no queue to make the workers take turns
+	return r.do(ctx, h, "slow", r.upTo(3*ttl/2))
+}
+
+func (r *runner) mixModes(ctx context.Context, h hold) error {
+	h.Mode = r.anyMode()
+	return r.do(ctx, h, "mixed", 4*r.briefly())
+}
+
+func (r *runner) takePermits(ctx context.Context, h hold) error {
+	h.Mode = holdfast.ModeSemaphore
+	return r.do(ctx, h, "pool", 10*r.briefly())
+}
+
+func (r *runner) lead(ctx context.Context, h hold) error {
+	defer time.Sleep(ttl / 4)
+	return r.locks.Lead(ctx, "leader", func(_ context.Context, l *holdfast.Lease) error {
+		r.use(h, l, workFor(r.upTo(ttl)))
+		return nil
+	})
+}
+
+var errJobFailed = errors.New("the job failed")
+
+func (r *runner) once(ctx context.Context, h hold) error {
+	ran, err := r.locks.Once(ctx, "once", onceWindow, func(_ context.Context, l *holdfast.Lease) error {
+		h = r.use(h, l, workFor(r.briefly()))
+		return pick(r.dice, nil, nil, errJobFailed)
+	})
+	if h.Succeeded = ran && err == nil; h.Succeeded {
+		r.report(report{Hold: &h})
+	}
+	if errors.Is(err, errJobFailed) {
+		return nil
+	}
+	return err
+}
+
+// dice make the seeded choices of one goroutine.
+type dice struct{ *rand.Rand }
+
+func newDice(seed, stream uint64) dice { return dice{rand.New(rand.NewPCG(seed, stream))} }
+
+func (d dice) upTo(limit time.Duration) time.Duration { return time.Duration(d.Int64N(int64(limit))) }
+
+func pick[T any](d dice, choices ...T) T { return choices[d.IntN(len(choices))] }

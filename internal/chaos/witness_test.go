@@ -1,0 +1,69 @@
+//go:build unix
+
+package chaos
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/holdfast-go/holdfast"
+)
+
+// lease is what a witness needs of a lock, whether holdfast's or a recipe's.
+type lease interface {
+	Name() string
+	Fence() int64
+	Err() error
+}
+
+// A witness does the work under a worker's locks, and reports what it knew and when.
+type witness struct {
+	worker int
+	store  store
+	report func(report)
+}
+
+// asking begins the record of an exclusive hold. Call it before the acquiring call.
+func (w witness) asking(job string) hold {
+	return hold{Worker: w.worker, Job: job, Mode: holdfast.ModeExclusive, Permits: 1, Asked: now()}
+}
+
+// use calls work until it returns false or the lease ends. An exclusive holder reads the store
+// before that and writes after it, even if the lease has ended: it is for the fence to stop it.
+func (w witness) use(h hold, l lease, work func() (more bool)) hold {
+	h.Name, h.Fence, h.From = l.Name(), l.Fence(), now()
+	stillHeld := func() bool {
+		before := now()
+		if h.Lost = l.Err() != nil; !h.Lost {
+			h.Until = before
+		}
+		w.report(report{Hold: &h})
+		return !h.Lost
+	}
+	workWhileHeld := func() {
+		for more := true; more; {
+			more = stillHeld() && work()
+		}
+	}
+	if h.Mode != holdfast.ModeExclusive {
+		workWhileHeld()
+	} else if err := w.store.increment(h.Name, h.Fence, workWhileHeld); errors.Is(err, errStaleFence) {
+		h.Refused = true
+	} else {
+		w.expect("the store", err)
+	}
+	stillHeld()
+	return h
+}
+
+// expect reports err unless it is nil or one of the excusable errors.
+func (w witness) expect(source string, err error, excusable ...error) {
+	if err != nil && !slices.ContainsFunc(excusable, func(target error) bool { return errors.Is(err, target) }) {
+		w.report(report{Surprise: fmt.Sprintf("worker %d, %s: %v", w.worker, source, err)})
+	}
+}
+
+// faultErrors are those that contention and faults may cause.
+var faultErrors = []error{holdfast.ErrLocked, holdfast.ErrUnavailable, holdfast.ErrLost, context.Canceled, context.DeadlineExceeded}

@@ -1,0 +1,119 @@
+//go:build unix
+
+package chaos
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"sync"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/holdfast-go/holdfast"
+	"github.com/holdfast-go/holdfast/internal/testenv"
+)
+
+// workerVariable holds a workerConfig as JSON, and turns the test binary into that worker.
+const workerVariable = "HOLDFAST_CHAOS_WORKER"
+
+type clientKind int
+
+const (
+	singleClient clientKind = iota
+	sentinelClient
+	clusterClient
+	quorumClient
+)
+
+// clientConfig says how to reach a topology.
+type clientConfig struct {
+	Kind     clientKind
+	Addrs    []string
+	Replicas int
+}
+
+type workerConfig struct {
+	clientConfig
+	Worker int
+	Seed   uint64
+	Store  string
+	Routes map[string]string // from a server's address to this worker's proxy for it
+}
+
+// runWorker runs every job, reporting to stdout, until stdin closes.
+func runWorker(configJSON string) error {
+	var config workerConfig
+	if err := json.Unmarshal([]byte(configJSON), &config); err != nil {
+		return err
+	}
+	locks, err := config.connect()
+	if err != nil {
+		return err
+	}
+	defer locks.Close()
+
+	var outputMu sync.Mutex
+	w := witness{config.Worker, openStore(config.Store), func(r report) {
+		outputMu.Lock()
+		defer outputMu.Unlock()
+		if err := json.NewEncoder(os.Stdout).Encode(r); err != nil {
+			panic(err)
+		}
+	}}
+	ctx, stop := context.WithCancel(context.Background())
+	var wg sync.WaitGroup
+	for i, j := range jobsFor(config.Kind) {
+		r := &runner{w, newDice(config.Seed, uint64(i)), locks, config.Kind}
+		wg.Go(func() { r.loop(ctx, j) })
+	}
+	_, err = io.Copy(io.Discard, os.Stdin)
+	stop()
+	wg.Wait()
+	return err
+}
+
+// connect leaves go-redis's options at their defaults, but for the route to the servers and the
+// protocol, in which the workers differ.
+func (c workerConfig) connect() (*holdfast.Client, error) {
+	opts := []holdfast.ClientOption{holdfast.WithTTL(ttl), holdfast.WithReplicas(c.Replicas)}
+	options := redis.UniversalOptions{Addrs: c.Addrs, Dialer: c.dial, Protocol: 3 - c.Worker%2, IsClusterMode: c.Kind == clusterClient}
+	if c.Kind == sentinelClient {
+		options.MasterName = testenv.SentinelMaster
+	}
+	if c.Kind != quorumClient {
+		return holdfast.New(redis.NewUniversalClient(&options), opts...)
+	}
+	var servers []redis.UniversalClient
+	for _, addr := range c.Addrs {
+		options.Addrs = []string{addr}
+		servers = append(servers, redis.NewClient(options.Simple()))
+	}
+	return holdfast.NewQuorum(servers, opts...)
+}
+
+func (c workerConfig) dial(ctx context.Context, network, addr string) (net.Conn, error) {
+	route, known := c.Routes[addr]
+	if !known {
+		return nil, fmt.Errorf("%s is not part of this test", addr)
+	}
+	conn, err := new(net.Dialer).DialContext(ctx, network, route)
+	if err != nil {
+		return nil, err
+	}
+	return routedConn{conn.(*net.TCPConn), addr}, nil
+}
+
+// routedConn hides the proxy from go-redis, which after a failover closes connections by their address.
+type routedConn struct {
+	*net.TCPConn
+	server string
+}
+
+func (c routedConn) RemoteAddr() net.Addr {
+	addr, _ := net.ResolveTCPAddr("tcp", c.server)
+	return addr
+}
