@@ -1,0 +1,134 @@
+package holdfast_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/holdfast-go/holdfast"
+	"github.com/holdfast-go/holdfast/internal/testenv"
+)
+
+// exampleRedis starts a server for one example. A program would call redis.NewClient.
+func exampleRedis() (rdb *redis.Client, stop func()) {
+	var scope testenv.Scope
+	return testenv.NewServer(&scope).Client(), scope.Close
+}
+
+func charge(ctx context.Context, fence int64) error {
+	fmt.Println("charged under a fence:", fence > 0)
+	return ctx.Err()
+}
+
+func Example() {
+	ctx := context.Background()
+	rdb, stop := exampleRedis()
+	defer stop()
+
+	locks, err := holdfast.New(rdb, holdfast.WithPrefix("lock:"))
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer locks.Close()
+
+	err = locks.Do(ctx, "user:42", func(ctx context.Context, lease *holdfast.Lease) error {
+		return charge(ctx, lease.Fence()) // ctx ends if the lock is lost
+	})
+	fmt.Println(err)
+	// Output:
+	// charged under a fence: true
+	// <nil>
+}
+
+// This replaces "SETNX id random; EXPIRE id 20; ...; GET, compare, DEL". The key is the same, so servers that
+// still run that recipe are kept out, and keep this one out.
+func Example_perUserLock() {
+	ctx, userID := context.Background(), "42"
+	rdb, stop := exampleRedis()
+	defer stop()
+	locks, _ := holdfast.New(rdb)
+	defer locks.Close()
+
+	err := locks.Do(ctx, userID, func(ctx context.Context, _ *holdfast.Lease) error {
+		fmt.Println("SETNX gets in:", rdb.SetNX(ctx, userID, "random", 0).Val())
+		return nil
+	}, holdfast.WithWait(2*time.Second))
+	if errors.Is(err, holdfast.ErrLocked) {
+		fmt.Println("this user is busy; try again")
+	}
+	fmt.Println("SETNX gets in:", rdb.SetNX(ctx, userID, "random", 0).Val())
+	// Output:
+	// SETNX gets in: false
+	// SETNX gets in: true
+}
+
+// This replaces a tryLock(name, ms) that sends "SET name_lock uuid PX ms NX" and returns a token or nothing.
+func Example_tryLock() {
+	ctx := context.Background()
+	rdb, stop := exampleRedis()
+	defer stop()
+
+	locks, _ := holdfast.New(rdb, holdfast.WithSuffix("_lock"), holdfast.WithAutoRenew(false))
+	tryLock := func(name string, ttl time.Duration) (token string, err error) {
+		lease, err := locks.TryAcquire(ctx, name, holdfast.WithTTL(ttl))
+		if err != nil {
+			return "", err
+		}
+		return lease.Token(), nil
+	}
+	defer locks.Close()
+
+	token, _ := tryLock("report", time.Minute)
+	fmt.Println("the key holds the token:", rdb.Get(ctx, "report_lock").Val() == token)
+	_, err := tryLock("report", time.Minute)
+	fmt.Println("a second try is refused:", errors.Is(err, holdfast.ErrLocked))
+	fmt.Println("released:", locks.Release(ctx, "report", token) == nil)
+	// Output:
+	// the key holds the token: true
+	// a second try is refused: true
+	// released: true
+}
+
+func ExampleClient_Acquire() {
+	ctx := context.Background()
+	rdb, stop := exampleRedis()
+	defer stop()
+	locks, _ := holdfast.New(rdb, holdfast.WithOwner("web-2"))
+	defer locks.Close()
+
+	lease, err := locks.Acquire(ctx, "nightly", holdfast.WithTTL(time.Minute))
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer lease.Release(ctx) //nolint:errcheck // the lock expires if this fails
+
+	_, err = locks.Acquire(ctx, "nightly", holdfast.WithWait(50*time.Millisecond))
+	if locked, ok := errors.AsType[*holdfast.LockedError](err); ok {
+		fmt.Println("held by", locked.Owner)
+	}
+	// Output: held by web-2
+}
+
+func ExampleClient_Resume() {
+	ctx := context.Background()
+	rdb, stop := exampleRedis()
+	defer stop()
+
+	first, _ := holdfast.New(rdb)
+	lease, _ := first.Acquire(ctx, "deploy")
+	token := lease.Token()
+	first.Close() // stops renewing, and leaves the lock held
+
+	second, _ := holdfast.New(rdb)
+	defer second.Close()
+	resumed, err := second.Resume(ctx, "deploy", token)
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(resumed.Fence() == lease.Fence(), resumed.Release(ctx))
+	// Output: true <nil>
+}
