@@ -13,7 +13,7 @@ import (
 
 const (
 	// maxKillLead is how long before Expiry KILL is sent, since dying takes time too.
-	maxKillLead = 100 * time.Millisecond
+	maxKillLead = 250 * time.Millisecond
 	// killPatience bounds the wait for a killed group to empty. What is left
 	// after it can run no more: zombies, and processes stuck in the kernel.
 	killPatience = 2 * time.Second
@@ -110,7 +110,7 @@ func (s *supervisor) stop() {
 	}
 	s.stopping = true
 	s.group.deliver(syscall.SIGTERM)
-	s.graceUp = time.After(min(s.cmd.Grace, time.Until(s.deadline())))
+	s.graceUp = time.After(min(s.cmd.Grace, until(s.deadline())))
 }
 
 // reap collects every child that has ended or stopped, adopted ones included.

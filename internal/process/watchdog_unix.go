@@ -50,7 +50,7 @@ func startWatchdog(g group, gate *os.File, deadline time.Time) (*watchdog, error
 func (w *watchdog) killAt(deadline time.Time) {
 	now := uptime()
 	// This fails only if the watchdog is dead, which reaping it shows.
-	_ = binary.Write(w.deadlines, binary.BigEndian, now+time.Until(deadline))
+	_ = binary.Write(w.deadlines, binary.BigEndian, now+until(deadline))
 }
 
 // dismiss ends the watchdog without letting it fire: the group's id is free for
@@ -88,6 +88,9 @@ func runWatchdog(g group) {
 		}
 	}
 }
+
+// until consults the wall clock too, in case the machine has been suspended.
+func until(t time.Time) time.Duration { return min(time.Until(t), time.Until(t.Round(0))) }
 
 // uptime reads a clock that all processes share, that is never set, and that
 // runs while the machine is suspended.
