@@ -1,0 +1,89 @@
+//go:build unix
+
+package main
+
+import (
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/holdfast-go/holdfast/internal/testenv"
+)
+
+func TestRunOutlivesASentinelFailover(t *testing.T) {
+	t.Parallel()
+	sentinel := testenv.NewSentinel(t, 2)
+	through := func(master string, args ...string) *program {
+		flags := []string{args[0], "--sentinel", master, "--redis", testenv.UnusedAddr(t)}
+		for _, addr := range sentinel.Addrs() {
+			flags = append(flags, "--redis", addr)
+		}
+		return start(t, nowhere, append(flags, args[1:]...)...)
+	}
+	const master = testenv.SentinelMaster
+	holder := through(master, "run", "--ttl", "1h", "--replicas", "2", "job", "-c", `trap "exit 0" TERM; echo ready; while :; do sleep 0.05; done`)
+	holder.expect("ready")
+
+	old := sentinel.Primary()
+	old.Kill()
+	promoted := sentinel.Failover(old)
+	through(master, "run", "-n", "job", "true").exits(1)
+	through(master, "list").expect(`held .* job`)
+	through(master, "doctor").exits(0)
+	holder.signal(syscall.SIGTERM)
+	holder.exits(0)
+	if jobIsHeld(t, promoted) {
+		t.Error("the lock was not released on the new primary")
+	}
+
+	through("unknown", "status", "job").exits(69)
+	forgotFlag := start(t, sentinel.Addrs()[0], "status", "job")
+	forgotFlag.exits(64)
+	forgotFlag.expect("add --sentinel")
+}
+
+func TestServeIsEnoughForEveryCommand(t *testing.T) {
+	t.Parallel()
+	serve := start(t, nowhere, "serve", "--listen", "127.0.0.1:0")
+	addr := serve.expect(`listening on (\S+) `)
+	start(t, nowhere, "serve", "--listen", addr).exits(69)
+
+	start(t, addr, "acquire", "--ttl", "1h", "--owner", "me", "kept").exits(0)
+	start(t, addr, "run", "-n", "kept", "true").exits(1)
+	start(t, addr, "list").expect(`me +kept`)
+	start(t, addr, "revoke", "kept").expect(`revoked "kept" from me`)
+	start(t, addr, "acquire", "--ttl", "0.5", "brief").exits(0)
+	start(t, addr, "run", "brief", "true").exits(0) // once it has expired
+	start(t, addr, "doctor").exits(0)
+
+	serve.signal(syscall.SIGTERM)
+	serve.exits(0)
+}
+
+func TestFailedReleaseKeepsTheCommandsExitCode(t *testing.T) {
+	t.Parallel()
+	server := testenv.NewServer(t)
+	proxy := testenv.NewProxy(t, server.Addr())
+	p := start(t, proxy.Addr(), "run", "--ttl", "1h", "job", "-c", `trap "exit 3" TERM; echo ready; while :; do sleep 0.05; done`)
+	p.expect("ready")
+	proxy.Reject(testenv.Script, "ERR out of order")
+	p.signal(syscall.SIGTERM)
+	p.exits(3)
+	if output := p.output.String(); !strings.Contains(output, "out of order") || strings.Contains(output, "command failed") {
+		t.Errorf("want the release's error alone, got %q", output)
+	}
+}
+
+func TestDemoFailsOnAServerThatLosesLocks(t *testing.T) {
+	t.Parallel()
+	server := testenv.NewServer(t)
+	rdb := server.Client()
+	demo := start(t, nowhere, "demo", "--redis", server.Addr())
+	testenv.Eventually(t, "the demo to end", func() bool {
+		for _, lock := range rdb.Keys(t.Context(), "{holdfast-demo}:????????:?").Val() {
+			rdb.Del(t.Context(), lock)
+		}
+		return strings.Contains(demo.output.String(), "\nholdfast: ") || strings.Contains(demo.output.String(), "Every promise held")
+	})
+	demo.exits(70)
+}

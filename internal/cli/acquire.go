@@ -1,0 +1,58 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/holdfast-go/holdfast"
+)
+
+type acquireCommand struct{ acquiring }
+
+func newAcquire() *cobra.Command {
+	var c acquireCommand
+	cmd := &cobra.Command{
+		Use:   "acquire --ttl DURATION [flags] NAME",
+		Short: "Take a lock for a fixed time, and print its token",
+		Long: `Wait for an exclusive lock, print its token, and exit. The lock is held until
+'holdfast release', or until its TTL runs out. Nothing renews it and nothing
+stops your work when it ends, so prefer 'holdfast run' where one command will do.`,
+		Example: `  token=$(holdfast acquire --ttl 10m deploy) || exit
+  ./deploy.sh
+  holdfast release deploy "$token"`,
+		Args: operands("NAME"),
+		RunE: action(c.run),
+	}
+	c.registerTaking(cmd, "how long to hold the lock (required)")
+	c.register(cmd)
+	return cmd
+}
+
+func (c *acquireCommand) run(cmd *cobra.Command, args []string) error {
+	if !cmd.Flags().Changed("ttl") {
+		return misuse(cmd, errors.New("--ttl is required: nothing renews this lock, so say how long the work may take"))
+	}
+	contender, err := c.contend(cmd, args[0], holdfast.WithAutoRenew(false))
+	if err != nil {
+		return err
+	}
+	defer contender.locks.Close()
+
+	var lease *holdfast.Lease
+	if err := contender.take(func(wait ...holdfast.Option) (err error) {
+		lease, err = contender.locks.Acquire(contender.ctx, args[0], wait...)
+		return err
+	}); err != nil {
+		return err
+	}
+	// If nobody gets the token, nobody else can release the lock.
+	signal.Ignore(syscall.SIGPIPE)
+	if _, err := fmt.Println(lease.Token()); err != nil {
+		return errors.Join(err, lease.Release(contender.ctx))
+	}
+	return nil
+}

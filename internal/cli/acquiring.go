@@ -1,0 +1,109 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/holdfast-go/holdfast"
+)
+
+const defaultTTL = 20 * time.Second
+
+// acquiring holds what run and acquire share: the flags for taking a lock.
+type acquiring struct {
+	connection
+	nonblock, verbose bool
+	wait, ttl         duration
+	conflictCode      uint8
+	owner             string
+	replicas          int
+}
+
+func (a *acquiring) registerTaking(cmd *cobra.Command, ttlUsage string) {
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.BoolVarP(&a.nonblock, "nonblock", "n", false, "fail rather than wait")
+	flags.VarP(&a.wait, "wait", "w", "wait at most this long (default: for ever)")
+	flags.Var(&a.wait, "timeout", "the same as --wait")
+	flags.Uint8VarP(&a.conflictCode, "conflict-exit-code", "E", exitHeld, "the exit `code` when the lock is held; 0 also silences the message")
+	flags.Var(&a.ttl, "ttl", ttlUsage)
+	flags.StringVar(&a.owner, "owner", "", "the `label` that others see (default HOST:PID)")
+	registerReplicas(cmd, &a.replicas)
+	registerVerbose(cmd, &a.verbose)
+}
+
+func registerReplicas(cmd *cobra.Command, replicas *int) {
+	cmd.Flags().IntVar(replicas, "replicas", 0, "count a grant or renewal only once `N` replicas have it")
+}
+
+func registerVerbose(cmd *cobra.Command, verbose *bool) {
+	cmd.Flags().BoolVar(verbose, "verbose", false, "say on stderr what happens to the lock")
+}
+
+// contender is a connected client that is about to take a lock.
+type contender struct {
+	*acquiring
+	locks   *holdfast.Client
+	ctx     context.Context // ends with a signal
+	limited bool            // by --wait
+	line    waitLine
+}
+
+// contend connects. The caller closes the contender's locks.
+func (a *acquiring) contend(cmd *cobra.Command, name string, opts ...holdfast.ClientOption) (*contender, error) {
+	c := &contender{acquiring: a, ctx: catchSignals(cmd), limited: cmd.Flags().Changed("wait") || cmd.Flags().Changed("timeout")}
+	opts = append(opts,
+		holdfast.WithTTL(time.Duration(a.ttl)), holdfast.WithOwner(a.owner),
+		holdfast.WithReplicas(a.replicas), holdfast.WithObserver(c.observe))
+	var err error
+	c.locks, err = a.open(c.ctx, name, opts...)
+	return c, err
+}
+
+// take calls acquire to try, and if need be again to wait. A call that waits
+// rides out a server that cannot grant locks, and at the start the user should
+// hear of that at once.
+func (c *contender) take(acquire func(wait ...holdfast.Option) error) error {
+	err := acquire(holdfast.WithWait(0))
+	if locked, ok := errors.AsType[*holdfast.LockedError](err); ok && !c.nonblock && (!c.limited || c.wait > 0) {
+		c.sayf("%v; waiting", locked)
+		c.line.start(c.ctx, c.locks, locked)
+		if c.limited {
+			err = acquire(holdfast.WithWait(time.Duration(c.wait)))
+		} else {
+			err = acquire()
+		}
+		c.line.close()
+	}
+	switch {
+	case !errors.Is(err, holdfast.ErrLocked) || c.ctx.Err() != nil:
+		return err
+	case c.conflictCode == 0 && !c.verbose:
+		return exitWith(0, nil, "")
+	}
+	return exitWith(int(c.conflictCode), err, "")
+}
+
+func (c *contender) observe(event holdfast.Event) {
+	switch event.Kind {
+	case holdfast.EventGranted:
+		c.line.close()
+		c.sayf("acquired %q after %v, with fence %d", event.Name, rounded(event.Elapsed), event.Fence)
+	case holdfast.EventRenewFailed:
+		c.sayf("%v; trying again", event.Err)
+	case holdfast.EventReleased:
+		if event.Err == nil {
+			c.sayf("released %q after %v", event.Name, rounded(event.Elapsed))
+		}
+	default:
+	}
+}
+
+func (a *acquiring) sayf(format string, args ...any) {
+	if a.verbose {
+		notef(format, args...)
+	}
+}

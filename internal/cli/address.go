@@ -1,0 +1,139 @@
+package cli
+
+import (
+	"cmp"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"net/url"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/redis/go-redis/v9"
+)
+
+const (
+	defaultAddress = "127.0.0.1:6379"
+	sentinelPort   = "26379"
+)
+
+// errMalformedAddress quotes nothing: in a malformed URL, any part may be a
+// piece of the password.
+var errMalformedAddress = errors.New("want HOST[:PORT], redis://[USER:PASSWORD@]HOST[:PORT][/DB], rediss://... or unix:///PATH, " +
+	"with any of / ? # % @ and space in a password percent-encoded")
+
+// addresses returns the servers as the user gave them, and where they did.
+func (c *connection) addresses() (addresses []string, source string) {
+	if len(c.Addresses) > 0 {
+		return c.Addresses, "--redis"
+	}
+	for _, variable := range []string{"HOLDFAST_REDIS", "REDIS_URL"} {
+		value := os.Getenv(variable)
+		switch fields := strings.Fields(value); {
+		case len(fields) == 0:
+		case len(fields) == strings.Count(value, "://"): // several URLs, whose passwords ps should not show
+			return fields, variable
+		default:
+			return []string{value}, variable
+		}
+	}
+	return []string{defaultAddress}, "the default"
+}
+
+// parseAddress turns HOST[:PORT], a socket's path or a URL into a URL.
+func parseAddress(text string) (*url.URL, error) {
+	text = strings.TrimSpace(text)
+	if ip, err := netip.ParseAddr(text); err == nil && ip.Is6() {
+		text = "[" + text + "]"
+	}
+	if strings.HasPrefix(text, "/") {
+		text = "unix://" + text
+	} else if !strings.Contains(text, "://") {
+		text = "redis://" + text
+	}
+	u, err := url.Parse(text)
+	switch {
+	case err != nil, (u.Host == "") != (u.Scheme == "unix"):
+		return nil, errMalformedAddress
+	case u.Scheme != "unix" && strings.Contains(u.EscapedPath()+u.RawQuery+u.EscapedFragment(), "@"):
+		return nil, errMalformedAddress // the password ended the host early
+	}
+	if _, err := strconv.ParseUint(cmp.Or(u.Port(), "0"), 10, 16); err != nil {
+		return nil, errMalformedAddress
+	}
+	return u, nil
+}
+
+// serverOptions configures a client of the one server at u.
+func (c *connection) serverOptions(u *url.URL) (*redis.Options, error) {
+	opts, err := redis.ParseURL(u.String())
+	if err != nil {
+		return nil, err
+	}
+	opts.DialerRetries = cmp.Or(opts.DialerRetries, 1) // the library retries, where that is right
+	opts.TLSConfig, err = c.withTLSFlags(opts.TLSConfig, u.Hostname())
+	return opts, err
+}
+
+// sentinelOptions configures a client of the primary that the Sentinels at urls
+// name. The first URL has the settings. Its credentials are the Sentinels', and
+// the primary's too unless its query has a password.
+func (c *connection) sentinelOptions(urls []*url.URL) (*redis.FailoverOptions, error) {
+	opts, err := redis.ParseFailoverURL(urls[0].String())
+	if err != nil {
+		return nil, err
+	}
+	opts.MasterName = c.Sentinel
+	opts.SentinelAddrs = nil
+	for _, u := range urls {
+		opts.SentinelAddrs = append(opts.SentinelAddrs, net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), sentinelPort)))
+	}
+	if opts.Password == "" {
+		opts.Username, opts.Password = opts.SentinelUsername, opts.SentinelPassword
+	}
+	opts.DialerRetries = cmp.Or(opts.DialerRetries, 1)
+	opts.TLSConfig, err = c.withTLSFlags(opts.TLSConfig, "")
+	return opts, err
+}
+
+// withTLSFlags adds the --tls flags to a URL's configuration; any of them turns
+// TLS on. With no serverName, each host is checked under its own name.
+func (c *connection) withTLSFlags(config *tls.Config, serverName string) (*tls.Config, error) {
+	if config == nil {
+		if c.CA == "" && c.Cert == "" {
+			return nil, nil
+		}
+		config = &tls.Config{}
+	}
+	config.ServerName = serverName
+	if c.CA != "" {
+		pem, err := os.ReadFile(c.CA)
+		if err != nil {
+			return nil, usagef("--tls-ca: %w", err)
+		}
+		config.RootCAs = x509.NewCertPool()
+		if !config.RootCAs.AppendCertsFromPEM(pem) {
+			return nil, usagef("--tls-ca: %s holds no PEM certificate", c.CA)
+		}
+	}
+	if c.Cert != "" {
+		pair, err := tls.LoadX509KeyPair(c.Cert, c.Key)
+		if err != nil {
+			return nil, usagef("--tls-cert and --tls-key: %w", err)
+		}
+		config.Certificates = []tls.Certificate{pair}
+	}
+	return config, nil
+}
+
+// badAddress blames source for err, unless err has found a flag to blame.
+func badAddress(source string, err error) error {
+	if blamed, ok := errors.AsType[*exit](err); ok {
+		return blamed
+	}
+	return exitWith(exitUsage, fmt.Errorf("bad address in %s: %s", source, strings.TrimPrefix(err.Error(), "redis: ")), "")
+}

@@ -1,0 +1,62 @@
+// Package cli is the holdfast command line. Each command has a file of its own.
+package cli
+
+import (
+	"fmt"
+	"runtime/debug"
+
+	"github.com/redis/go-redis/v9/logging"
+	"github.com/spf13/cobra"
+
+	"github.com/holdfast-go/holdfast/internal/process"
+)
+
+// Main runs the command that os.Args names, and says how the process should
+// exit. An empty version is taken from the build information.
+func Main(version string) process.Result {
+	logging.Disable() // go-redis would write to stderr
+	if info, ok := debug.ReadBuildInfo(); ok && version == "" {
+		version = info.Main.Version
+	}
+	return finish(newRoot(version).ExecuteC())
+}
+
+func newRoot(version string) *cobra.Command {
+	root := &cobra.Command{
+		Use:   "holdfast",
+		Short: "Distributed locks on Redis",
+		Long: `Holdfast runs commands under locks that all machines with the same Redis server
+share, as flock(1) does on one machine.
+
+The server is --redis, else $HOLDFAST_REDIS, else $REDIS_URL, else ` + defaultAddress + `.
+A duration is seconds, as in 1.5, or has a unit, as in 1500ms, 2m or 24h.`,
+		Example: `  holdfast demo                        # needs no server
+  holdfast run nightly ./backup.sh     # wait for the lock, run, release
+  holdfast status nightly              # who holds it, who waits`,
+		Version:           version,
+		SilenceErrors:     true,
+		SilenceUsage:      true,
+		DisableAutoGenTag: true,
+	}
+	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
+	cobra.EnableCommandSorting = false
+	root.AddCommand(
+		newRun(), newAcquire(), newRenew(), newRelease(),
+		newStatus(), newList(), newRevoke(), newDoctor(),
+		newServe(), newDemo(), newDemoWorker(), newMan(),
+	)
+	return root
+}
+
+// operands requires exactly the named arguments.
+func operands(names ...string) cobra.PositionalArgs {
+	return func(_ *cobra.Command, args []string) error {
+		switch {
+		case len(args) < len(names):
+			return fmt.Errorf("%s is missing", names[len(args)])
+		case len(args) > len(names):
+			return fmt.Errorf("unexpected argument %q", args[len(names)])
+		}
+		return nil
+	}
+}

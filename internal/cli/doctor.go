@@ -1,0 +1,107 @@
+package cli
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/holdfast-go/holdfast"
+	"github.com/holdfast-go/holdfast/internal/doctor"
+)
+
+type diagnosisJSON struct {
+	Works    bool             `json:"works"`
+	Findings []doctor.Finding `json:"findings"`
+}
+
+type doctorCommand struct {
+	connection
+	ttl      duration
+	replicas int
+	json     bool
+}
+
+func newDoctor() *cobra.Command {
+	c := doctorCommand{ttl: duration(defaultTTL)}
+	cmd := &cobra.Command{
+		Use:   "doctor [flags]",
+		Short: "Check that a server is fit for locks",
+		Long: `Acquire, hand off and release a real lock under a name of its own, and report
+what would weaken the promises on this server, each with its remedy. Give it the
+flags that you lock with. The exit code is 69 if locking does not work;
+warnings leave it at 0.`,
+		Example: `  holdfast doctor --redis redis.internal
+  holdfast doctor --prefix lock: --ttl 5 --replicas 1 --json`,
+		Args: operands(),
+		RunE: action(func(cmd *cobra.Command, _ []string) error { return c.run(catchSignals(cmd)) }),
+	}
+	cmd.Flags().Var(&c.ttl, "ttl", "the TTL to hold the round trip against")
+	registerReplicas(cmd, &c.replicas)
+	cmd.Flags().BoolVar(&c.json, "json", false, "print JSON")
+	c.register(cmd)
+	return cmd
+}
+
+func (c *doctorCommand) run(ctx context.Context) error {
+	findings, err := c.examine(ctx)
+	if err != nil {
+		return err
+	}
+	works := doctor.Works(findings)
+	if c.json {
+		err = printJSON(diagnosisJSON{Works: works, Findings: findings})
+	} else {
+		err = printFindings(findings)
+	}
+	if err == nil && !works {
+		return exitWith(exitUnavailable, errors.New("locking does not work"), "")
+	}
+	return err
+}
+
+func (c *doctorCommand) examine(ctx context.Context) ([]doctor.Finding, error) {
+	name := "holdfast-doctor-" + rand.Text()[:8]
+	b, err := c.connect(ctx, name, holdfast.WithTTL(time.Duration(c.ttl)), holdfast.WithReplicas(c.replicas))
+	if down, ok := errors.AsType[*exit](err); ok && down.Code == exitUnavailable {
+		return []doctor.Finding{{Check: "connection", Verdict: doctor.Fail, Detail: down.err.Error(), Remedy: down.hint}}, nil
+	} else if err != nil {
+		return nil, err
+	}
+	findings, err := doctor.Examine(ctx, doctor.Patient{
+		Clients: b.clients, Labels: b.labels, NewLocks: b.newClient,
+		Name: name, Prefix: c.Prefix, TTL: time.Duration(c.ttl), Replicas: c.replicas,
+	})
+	if b.slotsHidden {
+		findings = append(findings, doctor.Finding{
+			Check: "cluster", Verdict: doctor.Warn,
+			Detail: "this user may not see the cluster's nodes: only one was checked, and locks cannot be listed",
+			Remedy: showSlotsRemedy,
+		})
+	}
+	return findings, err
+}
+
+// printFindings names the servers only if there are several.
+func printFindings(findings []doctor.Finding) error {
+	servers := map[string]bool{"": true}
+	for _, f := range findings {
+		servers[f.Server] = true
+	}
+	several := len(servers) > 2
+	rows := newTable("RESULT", "CHECK", "DETAIL")
+	for _, f := range findings {
+		check := f.Check
+		if several {
+			check = strings.TrimSpace(f.Server + " " + check)
+		}
+		rows.add(string(f.Verdict), check, f.Detail)
+		if f.Remedy != "" {
+			rows.add("", "", "-> "+f.Remedy)
+		}
+	}
+	return rows.flush()
+}

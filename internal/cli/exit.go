@@ -1,0 +1,114 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"regexp"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/holdfast-go/holdfast"
+	"github.com/holdfast-go/holdfast/internal/process"
+)
+
+// Exit codes. Those from 64 up are sysexits(3)'s.
+const (
+	exitHeld        = 1
+	exitUsage       = 64
+	exitUnavailable = 69
+	exitFailed      = 70
+	exitLost        = 75
+)
+
+// exit is an error that knows how the process ends.
+type exit struct {
+	process.Result
+	err  error  // nil if there is nothing to say
+	hint string // what to do about it
+}
+
+func (e *exit) Error() string { return fmt.Sprintf("exit %d: %v", e.Code, e.err) }
+
+func exitWith(code int, err error, hint string) *exit {
+	return &exit{Result: process.Result{Code: code}, err: err, hint: hint}
+}
+
+func usagef(format string, args ...any) *exit {
+	return exitWith(exitUsage, fmt.Errorf(format, args...), "")
+}
+
+// misuse is an error in the shape of the command line.
+func misuse(cmd *cobra.Command, err error) *exit {
+	oneLine := strings.Join(strings.Fields(err.Error()), " ") // cobra's suggestions take several
+	return exitWith(exitUsage, errors.New(oneLine), fmt.Sprintf("See '%s --help'.", cmd.CommandPath()))
+}
+
+// action gives each error of a command its exit code. So an error without one
+// is cobra's, about the command line.
+func action(run func(cmd *cobra.Command, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		if err := run(cmd, args); err != nil {
+			return exitFor(cmd.Context(), err)
+		}
+		return nil
+	}
+}
+
+func exitFor(ctx context.Context, err error) *exit {
+	var known *exit
+	var notStarted *process.StartError
+	switch {
+	case errors.As(context.Cause(ctx), &known) && errors.Is(err, context.Canceled), errors.As(err, &known):
+		return known
+	case errors.As(err, &notStarted):
+		return exitWith(notStarted.ExitCode(), err, "")
+	case errors.Is(err, holdfast.ErrInvalid), errors.Is(err, errors.ErrUnsupported):
+		return exitWith(exitUsage, err, "")
+	case errors.Is(err, holdfast.ErrLost):
+		return exitWith(exitLost, err, "")
+	case errors.Is(err, holdfast.ErrUnavailable):
+		return exitWith(exitUnavailable, err, "")
+	}
+	return exitWith(exitFailed, err, "")
+}
+
+// catchSignals makes a signal that would end the process end cmd's context
+// instead, so that the command can clean up. It returns that context.
+func catchSignals(cmd *cobra.Command) context.Context {
+	ctx, cancel := context.WithCancelCause(cmd.Context())
+	signals := process.NotifyEnding()
+	go func() { cancel(&exit{Result: process.Interruption(<-signals)}) }()
+	cmd.SetContext(ctx)
+	return ctx
+}
+
+// finish prints what went wrong, if anything did.
+func finish(cmd *cobra.Command, err error) process.Result {
+	if err == nil {
+		return process.Result{}
+	}
+	var end *exit
+	if !errors.As(err, &end) {
+		end = misuse(cmd, err)
+	}
+	if end.err != nil {
+		notef("%v", end.err)
+	}
+	if end.hint != "" {
+		fmt.Fprintln(os.Stderr, end.hint)
+	}
+	return end.Result
+}
+
+// credentials finds them in a URL that a message quotes, such as one typed in
+// the wrong place.
+var credentials = regexp.MustCompile(`(://)\S*(@)|(password=)[^\s&"]*`)
+
+// notef writes one line to stderr.
+func notef(format string, args ...any) {
+	text := strings.TrimPrefix(fmt.Sprintf(format, args...), "holdfast: ")
+	fmt.Fprintln(os.Stderr, "holdfast:", escape(credentials.ReplaceAllString(text, "$1$3***$2")))
+}

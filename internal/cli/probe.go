@@ -1,0 +1,124 @@
+package cli
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// probeTimeout is how long a server may take over its first answer.
+const probeTimeout = 4 * time.Second
+
+var errSilent = fmt.Errorf("no answer within %v", probeTimeout)
+
+// greeting is what one server said of itself.
+type greeting struct {
+	index int
+	mode  string // standalone, cluster or sentinel; empty if it would not say
+	err   error
+}
+
+// probe checks that enough servers answer, and replaces the seeds of a cluster
+// with a cluster client. The library would ride out a server that is down,
+// which at the start more likely means a wrong address.
+func (b *backend) probe(ctx context.Context, key string) error {
+	first, err := b.greet(ctx)
+	switch {
+	case err != nil:
+		return err
+	case first.mode == "sentinel":
+		return usagef("%s is a Sentinel: add --sentinel with the master's name", b.labels[first.index])
+	case b.Quorum:
+	case first.mode == "cluster":
+		return b.joinCluster(ctx, b.clients[first.index].(*redis.Client), key)
+	case len(b.clients) > 1:
+		return usagef("several servers need --sentinel or --quorum, unless they are nodes of one cluster")
+	}
+	return nil
+}
+
+// greet returns as soon as one server has answered, or a majority of a quorum.
+func (b *backend) greet(ctx context.Context) (greeting, error) {
+	needed := 1
+	if b.Quorum {
+		needed = len(b.clients)/2 + 1
+	}
+	greetings := make(chan greeting, len(b.clients))
+	failures := make([]error, len(b.clients))
+	for i, client := range b.clients {
+		failures[i] = errSilent
+		go func() {
+			mode, err := serverMode(ctx, client)
+			greetings <- greeting{i, mode, err}
+		}()
+	}
+	timeout := time.After(probeTimeout) // go-redis does not interrupt a read for ctx
+	for range b.clients {
+		select {
+		case answer := <-greetings:
+			if failures[answer.index] = answer.err; answer.err == nil {
+				if needed--; needed == 0 {
+					return answer, nil
+				}
+			}
+		case <-timeout:
+			return greeting{}, b.unreachable(failures)
+		case <-ctx.Done():
+			return greeting{}, ctx.Err()
+		}
+	}
+	if ctx.Err() != nil {
+		return greeting{}, ctx.Err()
+	}
+	return greeting{}, b.unreachable(failures)
+}
+
+// serverMode asks with HELLO, which no ACL can forbid.
+func serverMode(ctx context.Context, client redis.UniversalClient) (string, error) {
+	hello := redis.NewMapStringInterfaceCmd(ctx, "hello")
+	err := client.Process(ctx, hello)
+	if redis.HasErrorPrefix(err, "unknown command") || redis.HasErrorPrefix(err, "wrong number of arguments") {
+		return "", nil // a proxy, or the embedded server
+	}
+	mode, _ := hello.Val()["mode"].(string)
+	return mode, err
+}
+
+func (b *backend) unreachable(failures []error) error {
+	var reasons []string
+	for i, err := range failures {
+		if dial, ok := errors.AsType[*net.OpError](err); ok && b.Sentinel == "" {
+			err = dial.Err // without the address once more
+		}
+		if err != nil {
+			reasons = append(reasons, fmt.Sprintf("%s (from %s): %v", b.labels[i], b.source, err))
+		}
+	}
+	return exitWith(exitUnavailable, errors.New("cannot use Redis at "+strings.Join(reasons, "; ")), b.remedy(errors.Join(failures...)))
+}
+
+func (b *backend) remedy(err error) string {
+	var certificate *tls.CertificateVerificationError
+	var network *net.OpError
+	var refusal redis.Error
+	switch {
+	case redis.IsAuthError(err):
+		return "Give the right credentials, as in redis://USER:PASSWORD@HOST or redis://:PASSWORD@HOST."
+	case errors.As(err, &certificate):
+		return "Use a host name that the server's certificate has, and give its authority with --tls-ca."
+	case b.Sentinel != "":
+		return "Check the Sentinels' addresses and the master's name."
+	case errors.Is(err, io.EOF), errors.As(err, &network) && network.Op != "dial" && !network.Timeout():
+		return "The server hung up. If it speaks TLS, use rediss://; it may want --tls-cert and --tls-key too."
+	case errors.As(err, &refusal):
+		return ""
+	}
+	return "Name a running server with --redis or HOLDFAST_REDIS, or start one: 'redis-server', or 'holdfast serve' to try things."
+}

@@ -1,0 +1,32 @@
+package cli
+
+import "github.com/spf13/cobra"
+
+func newRelease() *cobra.Command {
+	var (
+		c       connection
+		verbose bool
+	)
+	cmd := &cobra.Command{
+		Use:   "release [flags] NAME TOKEN",
+		Short: "Release a lock by its token",
+		Long: `Release a lock from 'holdfast acquire'. The exit code is 75 if the token is no
+longer the holder's: the lock ran out, and somebody else may have held it since.`,
+		Example: `  holdfast release deploy "$token"`,
+		Args:    operands("NAME", "TOKEN"),
+		RunE: action(func(cmd *cobra.Command, args []string) error {
+			locks, err := c.open(cmd.Context(), args[0])
+			if err != nil {
+				return err
+			}
+			defer locks.Close()
+			if err = locks.Release(cmd.Context(), args[0], args[1]); err == nil && verbose {
+				notef("released %q", args[0])
+			}
+			return err
+		}),
+	}
+	registerVerbose(cmd, &verbose)
+	c.register(cmd)
+	return cmd
+}

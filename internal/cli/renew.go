@@ -1,0 +1,41 @@
+package cli
+
+import (
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/holdfast-go/holdfast"
+)
+
+func newRenew() *cobra.Command {
+	var (
+		c        connection
+		replicas int
+		verbose  bool
+	)
+	cmd := &cobra.Command{
+		Use:   "renew [flags] NAME TOKEN",
+		Short: "Give a lock its full TTL again",
+		Long: `Extend a lock from 'holdfast acquire' to the TTL that it was acquired with,
+counted from now. The exit code is 75 if the token is no longer the holder's.`,
+		Example: `  holdfast renew deploy "$token" || exit`,
+		Args:    operands("NAME", "TOKEN"),
+		RunE: action(func(cmd *cobra.Command, args []string) error {
+			locks, err := c.open(cmd.Context(), args[0], holdfast.WithAutoRenew(false), holdfast.WithReplicas(replicas))
+			if err != nil {
+				return err
+			}
+			defer locks.Close()
+			lease, err := locks.Resume(cmd.Context(), args[0], args[1])
+			if err == nil && verbose {
+				notef("renewed %q for %v", args[0], rounded(time.Until(lease.Expiry())))
+			}
+			return err
+		}),
+	}
+	registerReplicas(cmd, &replicas)
+	registerVerbose(cmd, &verbose)
+	c.register(cmd)
+	return cmd
+}

@@ -1,0 +1,128 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/holdfast-go/holdfast"
+	"github.com/holdfast-go/holdfast/internal/process"
+)
+
+type runCommand struct {
+	acquiring
+	flags *pflag.FlagSet
+
+	shellText                     string
+	shared                        bool
+	limit                         int
+	grace, maxHold, minHold, once duration
+}
+
+func newRun() *cobra.Command {
+	c := &runCommand{acquiring: acquiring{ttl: duration(defaultTTL)}}
+	cmd := &cobra.Command{
+		Use:   "run [flags] NAME [--] COMMAND [ARG...]",
+		Short: "Run a command while holding a lock",
+		Long: `Wait for the lock, run the command, and release the lock. The lock is renewed for
+as long as the command runs. If it is lost, the command's process group gets
+TERM and then KILL, before anybody else can get the lock.
+
+Flags go before or after NAME. Everything from COMMAND on is the command's.
+It gets HOLDFAST_NAME, HOLDFAST_FENCE and HOLDFAST_TOKEN in its environment.
+
+The exit code is the command's, or: 1 the lock is held, 64 bad usage, 69 server
+unavailable, 75 lock lost, 126 cannot run, 127 not found, 128+N signal N.`,
+		Example: `  holdfast run nightly ./backup.sh --full
+  holdfast run -n nightly -c 'pg_dump app | gzip > app.gz'
+  holdfast run -w 30 --limit 4 encoders ffmpeg -i in.mov out.mp4
+  holdfast run --once 10m report ./report.sh    # in every host's crontab`,
+		RunE: action(c.run),
+	}
+	cmd.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveDefault)
+	c.flags = cmd.Flags()
+	c.flags.SetInterspersed(false)
+	c.flags.StringVarP(&c.shellText, "command", "c", "", "run this `text` with $SHELL -c")
+	c.flags.BoolP("exclusive", "x", false, "take an exclusive lock (the default)")
+	c.flags.BoolVarP(&c.shared, "shared", "s", false, "take a shared lock, for reading")
+	c.flags.IntVar(&c.limit, "limit", 0, "let at most `N` hold the lock at once")
+	c.flags.Var(&c.once, "once", "skip the command if a run that began within this long succeeded")
+	c.registerTaking(cmd, "how long the lock outlives a dead holder")
+	c.flags.Var(&c.grace, "grace", "the time between TERM and KILL (default TTL/10)")
+	c.flags.Var(&c.maxHold, "max-hold", "stop the command after this long")
+	c.flags.Var(&c.minHold, "min-hold", "keep the lock for at least this long, even if the command ends")
+	c.register(cmd)
+	cmd.MarkFlagsMutuallyExclusive("exclusive", "shared", "limit")
+	return cmd
+}
+
+func (c *runCommand) run(cmd *cobra.Command, args []string) error {
+	name, argv, err := c.parse(cmd, args)
+	if help, _ := c.flags.GetBool("help"); help {
+		return cmd.Help()
+	} else if err != nil {
+		return misuse(cmd, err)
+	}
+	path, err := process.Find(argv[0]) // now, not after an hour's wait
+	if err != nil {
+		return err
+	}
+	if !c.flags.Changed("grace") {
+		c.grace = c.ttl / 10
+	}
+	j := newJob(process.Command{Path: path, Args: argv, Grace: time.Duration(c.grace)})
+
+	contender, err := c.contend(cmd, name, holdfast.WithGrace(j.Grace), holdfast.WithMaxHold(time.Duration(c.maxHold)), holdfast.WithObserver(j.observe))
+	if err != nil {
+		return err
+	}
+	defer contender.locks.Close()
+
+	return j.outcome(contender.take(func(wait ...holdfast.Option) error {
+		opts := append(c.kind(), wait...)
+		if !c.flags.Changed("once") {
+			return contender.locks.Do(contender.ctx, name, j.run, opts...)
+		}
+		ran, err := contender.locks.Once(contender.ctx, name, time.Duration(c.once), j.run, opts...)
+		if !ran && err == nil {
+			c.sayf("skipped: %q has run already", name)
+		}
+		return err
+	}))
+}
+
+// parse takes over from cobra, which stopped at NAME.
+func (c *runCommand) parse(cmd *cobra.Command, args []string) (name string, argv []string, err error) {
+	if len(args) == 0 {
+		return "", nil, errors.New("NAME is missing")
+	}
+	name, argv = args[0], args[1:]
+	if cmd.ArgsLenAtDash() < 0 || len(argv) > 0 && argv[0] == "--" {
+		if err := c.flags.Parse(argv); err != nil {
+			return "", nil, err
+		}
+		argv = c.flags.Args()
+	}
+	switch shell := c.flags.Changed("command"); {
+	case shell && len(argv) > 0:
+		return "", nil, fmt.Errorf("-c takes one argument, but %q follows it: quote the whole text", argv[0])
+	case shell:
+		argv = process.Shell(c.shellText)
+	case len(argv) == 0:
+		return "", nil, errors.New("COMMAND is missing: give NAME, then COMMAND or -c")
+	}
+	return name, argv, cmd.ValidateFlagGroups()
+}
+
+func (c *runCommand) kind() (opts []holdfast.Option) {
+	if c.shared {
+		opts = append(opts, holdfast.Shared())
+	}
+	if c.flags.Changed("limit") {
+		opts = append(opts, holdfast.Semaphore(c.limit))
+	}
+	return append(opts, holdfast.WithMinHold(time.Duration(c.minHold)))
+}

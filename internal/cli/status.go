@@ -1,0 +1,89 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/holdfast-go/holdfast"
+)
+
+type statusCommand struct {
+	connection
+	watch, json bool
+}
+
+func newStatus() *cobra.Command {
+	var c statusCommand
+	cmd := &cobra.Command{
+		Use:   "status [flags] NAME",
+		Short: "Show who holds a lock and who waits for it",
+		Long: `Show who holds a lock, how long it has left unless it is renewed, and who waits
+for it, in order. The exit code is 0 whether it is held or free.`,
+		Example: `  holdfast status nightly
+  holdfast status --watch leader
+  holdfast status --json nightly | jq .held`,
+		Args: operands("NAME"),
+		RunE: action(func(cmd *cobra.Command, args []string) error { return c.run(cmd.Context(), args[0]) }),
+	}
+	cmd.Flags().BoolVar(&c.watch, "watch", false, "print again whenever the holders change")
+	cmd.Flags().BoolVar(&c.json, "json", false, "print JSON, one line for each status")
+	c.register(cmd)
+	return cmd
+}
+
+func (c *statusCommand) run(ctx context.Context, name string) error {
+	locks, err := c.open(ctx, name)
+	if err != nil {
+		return err
+	}
+	defer locks.Close()
+
+	if c.watch {
+		return c.follow(ctx, locks, name)
+	}
+	status, err := locks.Status(ctx, name)
+	if err != nil {
+		return err
+	}
+	return c.print(status)
+}
+
+// follow outlasts an outage, but not a refusal.
+func (c *statusCommand) follow(ctx context.Context, locks *holdfast.Client, name string) error {
+	for status, err := range locks.Watch(ctx, name) {
+		if err == nil {
+			err = c.print(status)
+		}
+		if errors.Is(err, holdfast.ErrUnavailable) && !errors.Is(err, holdfast.ErrRejected) {
+			notef("%v; still watching", err)
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *statusCommand) print(status holdfast.Status) error {
+	if c.json {
+		return printJSON(asJSON(status))
+	}
+	if c.watch {
+		fmt.Printf("\n%s\n", time.Now().Format(time.DateTime))
+	}
+	if len(status.Holders)+len(status.Waiters) == 0 {
+		_, err := fmt.Printf("%q is free\n", status.Name)
+		return err
+	}
+	rows := newTable("STATE", "MODE", "FENCE", "LEFT", "WAITED", "OWNER")
+	for _, h := range status.Holders {
+		rows.add(stateText(h), modeText(h.Mode, h.Permits), fenceText(h), leftText(h), blank, ownerText(h))
+	}
+	for i, w := range status.Waiters {
+		rows.add(fmt.Sprintf("waiting #%d", i+1), modeText(w.Mode, w.Permits), blank, blank, rounded(w.Waited).String(), w.Owner)
+	}
+	return rows.flush()
+}
