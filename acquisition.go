@@ -89,10 +89,10 @@ func (a *acquisition) run() (*Lease, error) {
 		if !errors.Is(err, errAlreadyDone) {
 			event.Err = err
 		}
-		a.emit(event)
+		a.emit(a.ctx, event)
 		return nil, err
 	}
-	a.emit(Event{Kind: EventGranted, Fence: lease.Fence(), Expiry: lease.expiry})
+	a.emit(lease.Context(), Event{Kind: EventGranted, Fence: lease.Fence(), Expiry: lease.expiry})
 	if !lease.start() {
 		a.client.undo(a.request.Key, a.request.ID)
 		return nil, ErrClosed
@@ -206,7 +206,7 @@ func (a *acquisition) onRefusal(answer protocol.Answer) error {
 	}
 	if first {
 		a.request.LastSuccess = answer.LastSuccess
-		a.emit(Event{Kind: EventWaiting, Err: a.refusal})
+		a.emit(a.ctx, Event{Kind: EventWaiting, Err: a.refusal})
 	}
 	if !a.askAgain {
 		a.due = a.nextRequest(answer, now)
@@ -285,9 +285,9 @@ func (a *acquisition) interrupted() error {
 	}
 }
 
-func (a *acquisition) emit(event Event) {
+func (a *acquisition) emit(ctx context.Context, event Event) {
 	if a.client.observers != nil {
-		event.Context, event.Name, event.Mode = context.WithoutCancel(a.ctx), a.name, a.settings.mode()
+		event.Context, event.Name, event.Mode = context.WithoutCancel(ctx), a.name, a.settings.mode()
 		event.Elapsed, event.Contended = time.Since(a.began), a.contended
 		a.client.emit(event)
 	}

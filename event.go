@@ -32,6 +32,7 @@ const (
 type Event struct {
 	Kind EventKind
 	// Context has the values of the context that the lock was asked for with. It never ends.
+	// From EventGranted on, [FromContext] finds the lease in it for as long as that is held.
 	Context context.Context
 	Name    string
 	Mode    Mode

@@ -40,6 +40,7 @@ func (c *Client) Resume(ctx context.Context, name, token string, opts ...Option)
 	}
 	lease := c.newLease(ctx, name, key, parsed, &s, sent)
 	event.Kind, event.Fence, event.Expiry = EventGranted, parsed.Fence, lease.expiry
+	event.Context = context.WithoutCancel(lease.Context())
 	c.emit(event)
 	if !lease.start() {
 		return nil, ErrClosed

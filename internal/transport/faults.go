@@ -15,7 +15,7 @@ var passingCodes = []string{"LOADING", "READONLY", "TRYAGAIN", "CLUSTERDOWN", "M
 
 // Lasting reports whether sending the same request again would fail the same way.
 func Lasting(err error) bool {
-	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok || errors.Is(err, redis.ErrClosed) {
+	if failedHandshake(err) || errors.Is(err, redis.ErrClosed) {
 		return true
 	}
 	passing := func(code string) bool { return hasCode(err, code) }
@@ -29,6 +29,13 @@ func Migrating(err error) bool { return hasCode(err, "TRYAGAIN") }
 func Unreached(err error) bool {
 	op, ok := errors.AsType[*net.OpError](err)
 	return ok && op.Op == "dial"
+}
+
+func failedHandshake(err error) bool {
+	_, distrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
+	op, ok := errors.AsType[*net.OpError](err)
+	return distrusted || notTLS || ok && op.Op == "remote error"
 }
 
 func fromServer(err error) bool {

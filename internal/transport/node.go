@@ -74,7 +74,7 @@ func (n *node) roundTrip(class Class, merged Merged, calls []Call) (again []Call
 		case n.transport.cluster != nil:
 			n.transport.recoverOnCluster(class, call, result.err)
 		default:
-			fail(call, result.err)
+			fail(call, explainRedirect(result.err))
 		}
 	}
 	return again

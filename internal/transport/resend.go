@@ -11,8 +11,8 @@ import (
 type Policy struct {
 	// Limit bounds the whole call.
 	Limit time.Duration
-	// Persist rides out passing faults until Limit. Without it a few tries are made, and one only where no
-	// connection can be had.
+	// Persist rides out passing faults until Limit. Without it only a migrating slot is waited for: other
+	// faults get a few tries, or one where no connection can be had.
 	Persist bool
 	// Patience is how long a request may go unanswered before another is sent beside it. It doubles each time.
 	// Zero is for requests that must not overtake each other.
@@ -22,7 +22,7 @@ type Policy struct {
 // GivesUp reports whether err, the latest of a number of failures in a row, ends the call.
 func (p Policy) GivesUp(failures int, err error) bool {
 	const fewTries = 3
-	return Lasting(err) || !p.Persist && (failures >= fewTries || Unreached(err))
+	return Lasting(err) || !p.Persist && !Migrating(err) && (failures >= fewTries || Unreached(err))
 }
 
 // Backoff is the pause after a number of failures in a row.

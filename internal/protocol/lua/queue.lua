@@ -76,6 +76,10 @@ local function first_reachable(asker)
       return waiter
     else
       redis.call('ZREM', queue, id)
+      if waiter.channel ~= '' then
+        -- It may be listening on the cluster node that had this slot before.
+        redis.pcall('PUBLISH', waiter.channel, id)
+      end
     end
   end
 end

@@ -24,12 +24,15 @@ local function record_success(held)
   end
 end
 
-local function keep_minimum_hold(held)
-  local minimum = tonumber(string.match(held.terms, '^%d+:(%d+)'))
+-- Either way the first write allocates nothing, after which a full server lets the script go on.
+local function free_or_cool(held)
+  local minimum = undoing and 0 or tonumber(string.match(held.terms, '^%d+:(%d+)'))
   local left = minimum > 0 and left_of(minimum, held) or 0
   if left > 0 then
-    redis.call('SET', lock, grant_value('c', held.id, held.fence, held.terms), 'PX', digits(left))
-    current = read_lock()
+    redis.call('PEXPIRE', lock, digits(left))
+    redis.call('SET', lock, grant_value('c', held.id, held.fence, held.terms), 'KEEPTTL')
+  else
+    free(held)
   end
 end
 
@@ -37,13 +40,9 @@ load_holders()
 local held = find_grant(id)
 local found = held and held.state ~= 'c' and (fence == '' or fence == held.fence)
 if found then
-  -- First, because a full server lets a script go on once it has made a write that allocates nothing.
-  free(held)
+  free_or_cool(held)
   if record then
     record_success(held)
-  end
-  if not undoing then
-    keep_minimum_hold(held)
   end
 else
   require_primary(lock)
