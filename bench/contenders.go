@@ -1,0 +1,206 @@
+package main
+
+import (
+	"context"
+	"math"
+	"time"
+
+	"github.com/bsm/redislock"
+	"github.com/go-redsync/redsync/v4"
+	"github.com/go-redsync/redsync/v4/redis/goredis/v9"
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/rueidis"
+	"github.com/redis/rueidis/rueidislock"
+
+	"github.com/holdfast-go/holdfast"
+)
+
+const (
+	// ttl is holdfast's default, given to every contender.
+	ttl        = 20 * time.Second
+	retryDelay = time.Millisecond
+)
+
+const (
+	holdfastName    = "holdfast"
+	redsyncName     = "redsync"
+	redislockName   = "redislock"
+	rueidislockName = "rueidislock"
+)
+
+type contender struct {
+	name string
+	peer bool
+	// needsSharing marks a setting that can help only where callers share a client.
+	needsSharing bool
+	connect      func(endpoint) (client, error)
+}
+
+var contenders = []contender{
+	{name: holdfastName, connect: connectHoldfast},
+	{name: redsyncName, peer: true, connect: pooled(redsyncMutexes)},
+	{name: "redsync-autopipeline", peer: true, needsSharing: true, connect: autoPipelined(redsyncMutexes)},
+	{name: redislockName, peer: true, connect: pooled(redislockMutexes)},
+	{name: "redislock-autopipeline", peer: true, needsSharing: true, connect: autoPipelined(redislockMutexes)},
+	{name: rueidislockName, peer: true, connect: connectRueidislock},
+	{name: "setnx", connect: pooled(setnxMutexes)},
+}
+
+// An endpoint is one server, or the nodes of a cluster.
+type endpoint struct {
+	addrs    []string
+	poolSize int
+}
+
+func (e endpoint) goRedis() redis.UniversalClient {
+	return redis.NewUniversalClient(&redis.UniversalOptions{Addrs: e.addrs, PoolSize: e.poolSize})
+}
+
+type client struct {
+	mutex mutexes
+	close func()
+}
+
+type mutexes func(name string) mutex
+
+// A mutex is one caller's way to one name. It keeps the grant, so that the harness allocates nothing for it.
+type mutex interface {
+	acquire(ctx context.Context) error
+	release(ctx context.Context) error
+}
+
+func pooled(on func(redis.UniversalClient) mutexes) func(endpoint) (client, error) {
+	return func(e endpoint) (client, error) {
+		rdb := e.goRedis()
+		return client{on(rdb), func() { rdb.Close() }}, nil
+	}
+}
+
+func autoPipelined(on func(redis.UniversalClient) mutexes) func(endpoint) (client, error) {
+	return func(e endpoint) (client, error) {
+		rdb := e.goRedis()
+		pipeliner, err := rdb.AutoPipeline()
+		if err != nil {
+			rdb.Close()
+			return client{}, err
+		}
+		return client{on(pipeliner), func() { rdb.Close() }}, nil
+	}
+}
+
+// openHoldfast leaves every setting of go-redis and of holdfast at its default.
+func openHoldfast(addrs []string, opts ...holdfast.ClientOption) (locks *holdfast.Client, closeAll func(), err error) {
+	rdb := endpoint{addrs: addrs}.goRedis()
+	if locks, err = holdfast.New(rdb, opts...); err != nil {
+		rdb.Close()
+		return nil, nil, err
+	}
+	return locks, func() { locks.Close(); rdb.Close() }, nil
+}
+
+func connectHoldfast(e endpoint) (client, error) {
+	locks, closeAll, err := openHoldfast(e.addrs)
+	return client{func(name string) mutex { return &holdfastMutex{locks: locks, name: name} }, closeAll}, err
+}
+
+type holdfastMutex struct {
+	locks *holdfast.Client
+	name  string
+	lease *holdfast.Lease
+}
+
+func (m *holdfastMutex) acquire(ctx context.Context) (err error) {
+	m.lease, err = m.locks.Acquire(ctx, m.name)
+	return err
+}
+
+func (m *holdfastMutex) release(ctx context.Context) error { return m.lease.Release(ctx) }
+
+func redsyncMutexes(rdb redis.UniversalClient) mutexes {
+	locks := redsync.New(goredis.NewPool(rdb))
+	return func(name string) mutex {
+		return redsyncMutex{locks.NewMutex(name,
+			redsync.WithExpiry(ttl), redsync.WithTries(math.MaxInt), redsync.WithRetryDelay(retryDelay))}
+	}
+}
+
+type redsyncMutex struct{ *redsync.Mutex }
+
+func (m redsyncMutex) acquire(ctx context.Context) error { return m.LockContext(ctx) }
+
+func (m redsyncMutex) release(ctx context.Context) error {
+	_, err := m.UnlockContext(ctx)
+	return err
+}
+
+func redislockMutexes(rdb redis.UniversalClient) mutexes {
+	locks := redislock.New(rdb)
+	options := &redislock.Options{RetryStrategy: redislock.LinearBackoff(retryDelay)}
+	return func(name string) mutex { return &redislockMutex{locks: locks, options: options, name: name} }
+}
+
+type redislockMutex struct {
+	locks   *redislock.Client
+	options *redislock.Options
+	name    string
+	lock    *redislock.Lock
+}
+
+func (m *redislockMutex) acquire(ctx context.Context) (err error) {
+	m.lock, err = m.locks.Obtain(ctx, m.name, ttl, m.options)
+	return err
+}
+
+func (m *redislockMutex) release(ctx context.Context) error { return m.lock.Release(ctx) }
+
+func connectRueidislock(e endpoint) (client, error) {
+	locks, err := rueidislock.NewLocker(rueidislock.LockerOption{
+		ClientOption:   rueidis.ClientOption{InitAddress: e.addrs, ForceSingleClient: len(e.addrs) == 1},
+		KeyMajority:    1,
+		NoLoopTracking: true,
+		KeyValidity:    ttl,
+		// This limits each request, to 20 ms by default. Beyond the caller's own deadline it costs no timer.
+		TryNextAfter: math.MaxInt64,
+	})
+	if err != nil {
+		return client{}, err
+	}
+	return client{func(name string) mutex { return &rueidisMutex{locks: locks, name: name} }, locks.Close}, nil
+}
+
+type rueidisMutex struct {
+	locks  rueidislock.Locker
+	name   string
+	unlock context.CancelFunc
+}
+
+func (m *rueidisMutex) acquire(ctx context.Context) (err error) {
+	_, m.unlock, err = m.locks.WithContext(ctx, m.name)
+	return err
+}
+
+func (m *rueidisMutex) release(context.Context) error {
+	m.unlock() // returns once the server has answered
+	return nil
+}
+
+func setnxMutexes(rdb redis.UniversalClient) mutexes {
+	return func(name string) mutex { return setnxMutex{rdb, name} }
+}
+
+// setnxMutex is unsafe: its release deletes the key whoever holds it by then.
+type setnxMutex struct {
+	rdb  redis.UniversalClient
+	name string
+}
+
+func (m setnxMutex) acquire(ctx context.Context) error {
+	for {
+		if granted, err := m.rdb.SetNX(ctx, m.name, "1", ttl).Result(); granted || err != nil {
+			return err
+		}
+		time.Sleep(retryDelay)
+	}
+}
+
+func (m setnxMutex) release(ctx context.Context) error { return m.rdb.Del(ctx, m.name).Err() }

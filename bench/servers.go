@@ -1,0 +1,128 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/holdfast-go/holdfast/internal/testenv"
+)
+
+type topology int
+
+const (
+	oneServer topology = iota
+	delayedServer
+	cluster
+)
+
+const (
+	addedRoundTrip = time.Millisecond
+	pings          = 101
+)
+
+// A deployment is the running servers of a topology.
+type deployment struct {
+	// addrs are for the contenders. The probes go straight to each server.
+	addrs  []string
+	probes []*redis.Client
+}
+
+func deploy(t testenv.T, kind topology) deployment {
+	var servers []*testenv.Server
+	if kind == cluster {
+		servers = testenv.NewCluster(t).Nodes
+	} else {
+		servers = append(servers, testenv.NewServer(t))
+	}
+	var d deployment
+	for _, server := range servers {
+		addr := server.Addr()
+		if kind == delayedServer {
+			addr = startRelay(t, addr, addedRoundTrip)
+		}
+		d.addrs = append(d.addrs, addr)
+		d.probes = append(d.probes, server.Client())
+	}
+	return d
+}
+
+// roundTrip is the median time of a PING on the way that the contenders take.
+func (d deployment) roundTrip() (time.Duration, error) {
+	rdb := redis.NewClient(&redis.Options{Addr: d.addrs[0]})
+	defer rdb.Close()
+	times := make([]time.Duration, pings)
+	for i := range times {
+		start := time.Now()
+		if err := rdb.Ping(context.Background()).Err(); err != nil {
+			return 0, err
+		}
+		times[i] = time.Since(start)
+	}
+	return median(times), nil
+}
+
+// usage is what the servers of a deployment say of themselves, added up.
+type usage struct {
+	cpuSeconds, reads, scriptCalls float64
+	// connections leaves out the probes'.
+	connections float64
+}
+
+func (d deployment) usage() (usage, error) {
+	var total usage
+	for _, probe := range d.probes {
+		info := probe.InfoMap(context.Background(), "all")
+		if err := info.Err(); err != nil {
+			return usage{}, err
+		}
+		var failed error
+		number := func(text string) (value float64) {
+			_, err := fmt.Sscanf(text, "%g", &value)
+			failed = errors.Join(failed, err)
+			return value
+		}
+		total.cpuSeconds += number(info.Item("CPU", "used_cpu_sys")) + number(info.Item("CPU", "used_cpu_user"))
+		total.reads += number(info.Item("Stats", "total_reads_processed"))
+		total.connections += number(info.Item("Clients", "connected_clients")) - 1
+		// The server's own total would count the commands inside scripts too.
+		for command, stats := range info.Val()["Commandstats"] {
+			if strings.HasPrefix(command, "cmdstat_eval") {
+				total.scriptCalls += number(strings.TrimPrefix(stats, "calls="))
+			}
+		}
+		if failed != nil {
+			return usage{}, fmt.Errorf("reading the server's INFO: %w", failed)
+		}
+	}
+	return total, nil
+}
+
+// usageDuring returns what the servers spent while fn ran, and their connections at its end.
+func (d deployment) usageDuring(fn func() error) (usage, error) {
+	before, err := d.usage()
+	if err != nil {
+		return usage{}, err
+	}
+	if err := fn(); err != nil {
+		return usage{}, err
+	}
+	after, err := d.usage()
+	after.cpuSeconds -= before.cpuSeconds
+	after.reads -= before.reads + float64(len(d.probes)) // each INFO is a read too
+	after.scriptCalls -= before.scriptCalls
+	return after, err
+}
+
+func (d deployment) version() (string, error) {
+	info := d.probes[0].InfoMap(context.Background(), "server")
+	// Valkey gives a Redis version too.
+	if version := info.Item("Server", "valkey_version"); version != "" {
+		return "Valkey " + version, nil
+	}
+	return "Redis " + info.Item("Server", "redis_version"), info.Err()
+}
