@@ -1,0 +1,73 @@
+// Package httplock is net/http middleware that serves one request at a time for each lock name, such as a
+// user's id, across all the instances of a service.
+package httplock
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/holdfast-go/holdfast"
+)
+
+// Middleware runs handlers under a lock. Locks and Name are required.
+type Middleware struct {
+	Locks *holdfast.Client
+	// Name returns the name of a request's lock. A request with an empty name is refused, not let through.
+	Name func(*http.Request) string
+	// Wait is how long a request waits for a held lock. Zero refuses it at once. It takes the place of
+	// [holdfast.WithWait].
+	Wait time.Duration
+	// Options apply to every lock.
+	Options []holdfast.Option
+	// OnRefusal answers a request that did not get its lock, in place of the handler. The default is [Refuse].
+	OnRefusal func(http.ResponseWriter, *http.Request, error)
+}
+
+// Wrap returns a handler that runs next under the request's lock. It panics if Locks or Name is nil.
+//
+// The lock is kept until next returns or panics, even if the client disconnects. The request's context also ends
+// if the lock is lost, and [holdfast.FromContext] finds the lease in it. If the lease ends early and next has
+// written nothing, the status is 503.
+func (m Middleware) Wrap(next http.Handler) http.Handler {
+	if m.Locks == nil || m.Name == nil {
+		panic("httplock: a Middleware needs Locks and Name")
+	}
+	if m.OnRefusal == nil {
+		m.OnRefusal = Refuse
+	}
+	opts := append(slices.Clone(m.Options), holdfast.WithWait(m.Wait))
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		served := false
+		err := m.Locks.Do(r.Context(), m.Name(r), func(ctx context.Context, _ *holdfast.Lease) error {
+			served = true
+			next.ServeHTTP(w, r.WithContext(ctx))
+			return nil
+		}, opts...)
+		switch {
+		case !served:
+			m.OnRefusal(w, r, err)
+		case err != nil:
+			// A handler that just returns when its context ends would answer 200. If it has answered, net/http
+			// only logs this call. Wrapping w to find out would hide its optional interfaces.
+			w.WriteHeader(http.StatusServiceUnavailable)
+		}
+	})
+}
+
+// Refuse answers 409 with "Retry-After: 1" if the lock is held, 400 with the reason if its name or options are
+// invalid, and otherwise 503. It reveals neither the lock's holder nor the server's address.
+func Refuse(w http.ResponseWriter, _ *http.Request, err error) {
+	switch {
+	case errors.Is(err, holdfast.ErrLocked):
+		// Not the lock's remaining time: that is how long a dead holder keeps it, and a live one is soon done.
+		w.Header().Set("Retry-After", "1")
+		http.Error(w, "another request is in progress", http.StatusConflict)
+	case errors.Is(err, holdfast.ErrInvalid):
+		http.Error(w, err.Error(), http.StatusBadRequest)
+	default:
+		http.Error(w, "the lock service is unavailable", http.StatusServiceUnavailable)
+	}
+}
