@@ -89,6 +89,28 @@ func TestABrokenLockFailsItsTrial(t *testing.T) {
 	}
 }
 
+type neverWakes struct{ grantsEverybody }
+
+func (neverWakes) acquire(ctx context.Context) error {
+	<-ctx.Done()
+	return ctx.Err()
+}
+
+func TestAStrandedWaiterIsCountedAndDoesNotFailTheTrial(t *testing.T) {
+	t.Parallel()
+	remaining := []mutex{grantsEverybody{}, neverWakes{}}
+	sleepy := contender{strandsWaiters: true, connect: func(endpoint) (client, error) {
+		next := remaining[0]
+		remaining = remaining[1:]
+		return client{func(string) mutex { return next }, func() {}}, nil
+	}}
+	measured, err := runTrial(workload{callers: 2, contended: true}, sleepy, deploy(t, oneServer), config{duration: time.Millisecond})
+	check(t, err)
+	if measured.stranded != 1 {
+		t.Errorf("got %d stranded waiters, want 1", measured.stranded)
+	}
+}
+
 func TestTheBaselineIsCountedAsTwoRoundTrips(t *testing.T) {
 	t.Parallel()
 	d := deploy(t, oneServer)

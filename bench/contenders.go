@@ -33,7 +33,10 @@ type contender struct {
 	peer bool
 	// needsSharing marks a setting that can help only where callers share a client.
 	needsSharing bool
-	connect      func(endpoint) (client, error)
+	// strandsWaiters marks a lock that can leave a waiter asleep on a free name. Such a waiter is
+	// cancelled and reported, where it would otherwise fail the run.
+	strandsWaiters bool
+	connect        func(endpoint) (client, error)
 }
 
 var contenders = []contender{
@@ -42,7 +45,7 @@ var contenders = []contender{
 	{name: "redsync-autopipeline", peer: true, needsSharing: true, connect: autoPipelined(redsyncMutexes)},
 	{name: redislockName, peer: true, connect: pooled(redislockMutexes)},
 	{name: "redislock-autopipeline", peer: true, needsSharing: true, connect: autoPipelined(redislockMutexes)},
-	{name: rueidislockName, peer: true, connect: connectRueidislock},
+	{name: rueidislockName, peer: true, strandsWaiters: true, connect: connectRueidislock},
 	{name: "setnx", connect: pooled(setnxMutexes)},
 }
 

@@ -34,6 +34,13 @@ type entry struct {
 	trials []trial
 }
 
+func (e *entry) stranded() (total int) {
+	for _, t := range e.trials {
+		total += t.stranded
+	}
+	return total
+}
+
 func (m metric) values(e *entry) []float64 {
 	values := make([]float64, len(e.trials))
 	for i, t := range e.trials {

@@ -94,6 +94,9 @@ func (c comparison) table() *table {
 			row = append(row, m.format(m.median(e)))
 		}
 		t.add(row...)
+		if stranded := e.stranded(); stranded > 0 {
+			t.note += fmt.Sprintf(" Waiters that %s never woke, in all rounds: %d.", e.name, stranded)
+		}
 	}
 	return t
 }

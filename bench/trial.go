@@ -5,17 +5,26 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"runtime"
+	"slices"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 )
 
-// patience is how long past its end a measurement may run before it counts as stuck.
-const patience = time.Minute
+const (
+	// patience is how long past its end a measurement may run before it counts as stuck.
+	patience = time.Minute
+	// strandedAfter is how long after the last other caller has finished a waiter counts as stranded.
+	strandedAfter = time.Second
+)
 
-var errOverlap = errors.New("two callers held one name")
+var (
+	errOverlap  = errors.New("two callers held one name")
+	errStranded = errors.New("a waiter was never woken")
+)
 
 // A trial is what one contender did in one round of one workload. Times are in seconds.
 type trial struct {
@@ -24,6 +33,7 @@ type trial struct {
 	work, pause float64
 	// These are for each acquire-release pair.
 	roundTrips, serverCPU, allocations float64
+	stranded                           int
 }
 
 // A witness sees every holder of one name.
@@ -47,6 +57,7 @@ type caller struct {
 
 	waits          []time.Duration
 	worked, paused time.Duration
+	stranded       bool
 }
 
 // loop finishes the pair that it has begun, so that the wait of a starved caller is counted too.
@@ -106,17 +117,15 @@ func runTrial(w workload, entrant contender, d deployment, cfg config) (trial, e
 	}
 
 	// The warm-up opens connections and loads scripts.
-	if err := drive(w, callers, cfg.duration/5); err != nil {
+	if _, err := drive(w, entrant, callers, cfg.duration/5); err != nil {
 		return trial{}, err
 	}
 	var elapsed time.Duration
 	var before, after runtime.MemStats
 	runtime.GC()
-	spent, err := d.usageDuring(func() error {
+	spent, err := d.usageDuring(func() (err error) {
 		runtime.ReadMemStats(&before)
-		start := time.Now()
-		err := drive(w, callers, cfg.duration)
-		elapsed = time.Since(start)
+		elapsed, err = drive(w, entrant, callers, cfg.duration)
 		runtime.ReadMemStats(&after)
 		return err
 	})
@@ -126,24 +135,45 @@ func runTrial(w workload, entrant contender, d deployment, cfg config) (trial, e
 	return summarize(callers, elapsed, spent, after.Mallocs-before.Mallocs), nil
 }
 
-func drive(w workload, callers []*caller, duration time.Duration) error {
-	group, ctx := errgroup.WithContext(context.Background())
-	end := time.Now().Add(duration)
-	for _, c := range callers {
-		group.Go(func() error { return c.loop(ctx, w, end) })
+// drive returns the time up to the end of the last pair.
+func drive(w workload, entrant contender, callers []*caller, duration time.Duration) (time.Duration, error) {
+	ctx, abandon := context.WithCancelCause(context.Background())
+	defer abandon(nil)
+	lull := time.AfterFunc(math.MaxInt64, func() { abandon(errStranded) })
+	defer lull.Stop()
+	group, ctx := errgroup.WithContext(ctx)
+	start := time.Now()
+	finishes := make([]time.Duration, len(callers))
+	for i, c := range callers {
+		group.Go(func() error {
+			err := c.loop(ctx, w, start.Add(duration))
+			if c.stranded = err != nil && errors.Is(context.Cause(ctx), errStranded); c.stranded {
+				return nil
+			}
+			finishes[i] = time.Since(start)
+			if entrant.strandsWaiters && w.contended {
+				lull.Reset(strandedAfter)
+			}
+			return err
+		})
 	}
-	return group.Wait()
+	err := group.Wait()
+	return slices.Max(finishes), err
 }
 
 func summarize(callers []*caller, elapsed time.Duration, spent usage, allocations uint64) trial {
 	var waits []time.Duration
 	var grants []float64
 	var worked, paused time.Duration
+	var stranded int
 	for _, c := range callers {
 		waits = append(waits, c.waits...)
 		grants = append(grants, float64(len(c.waits)))
 		worked += c.worked
 		paused += c.paused
+		if c.stranded {
+			stranded++
+		}
 	}
 	pairs := float64(len(waits))
 	return trial{
@@ -156,5 +186,6 @@ func summarize(callers []*caller, elapsed time.Duration, spent usage, allocation
 		roundTrips:  spent.reads / pairs,
 		serverCPU:   spent.cpuSeconds / pairs,
 		allocations: float64(allocations) / pairs,
+		stranded:    stranded,
 	}
 }

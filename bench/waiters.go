@@ -58,7 +58,9 @@ func queueWaiters(d deployment, size int, idle time.Duration) (queuedWaiters, er
 		}
 	}
 	// Waiters that came before the client had subscribed ask once more, which is no part of idling.
-	time.Sleep(idle / 20)
+	if err := awaitLull(d, ttl/6); err != nil {
+		return queuedWaiters{}, err
+	}
 	load, err := d.backgroundDuring(func() { time.Sleep(idle) })
 	if err != nil {
 		return queuedWaiters{}, err
@@ -76,4 +78,16 @@ func queueWaiters(d deployment, size int, idle time.Duration) (queuedWaiters, er
 		handOffs[i], last = granted.Sub(last), granted
 	}
 	return queuedWaiters{size, median(handOffs), last.Sub(start) / time.Duration(size), load}, nil
+}
+
+// awaitLull returns once the server has had a moment without calls. It gives up waiting after limit,
+// because calls that never stop are a result to report.
+func awaitLull(d deployment, limit time.Duration) error {
+	for start := time.Now(); time.Since(start) < limit; {
+		load, err := d.backgroundDuring(func() { time.Sleep(100 * time.Millisecond) })
+		if err != nil || load.callsPerSecond == 0 {
+			return err
+		}
+	}
+	return nil
 }
