@@ -1,0 +1,38 @@
+package gocronlock
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/go-co-op/gocron/v2"
+
+	"github.com/holdfast-go/holdfast"
+)
+
+// A Locker is a [gocron.Locker]. A job's lock has the job's name, so set that with [gocron.WithName].
+type Locker struct {
+	locks *holdfast.Client
+	opts  []holdfast.Option
+}
+
+// NewLocker returns a Locker that keeps a job's lock while the job runs, and for at least minHold, so that a
+// scheduler that comes late does not repeat a quick job. minHold should cover the spread of the schedulers'
+// clocks, and must stay below the shortest interval between a job's runs, or runs are skipped.
+func NewLocker(locks *holdfast.Client, minHold time.Duration, opts ...holdfast.Option) *Locker {
+	return &Locker{locks, append(slices.Clone(opts), holdfast.WithMinHold(minHold))}
+}
+
+// Lock tries the lock once. After an error gocron skips the run, and tells [gocron.AfterLockError]:
+// [holdfast.ErrLocked] is the normal outcome on all schedulers but one.
+func (l *Locker) Lock(ctx context.Context, key string) (gocron.Lock, error) {
+	lease, err := l.locks.TryAcquire(ctx, key, l.opts...)
+	if err != nil {
+		return nil, err
+	}
+	return lock{lease}, nil
+}
+
+type lock struct{ lease *holdfast.Lease }
+
+func (l lock) Unlock(ctx context.Context) error { return l.lease.Release(ctx) }
