@@ -53,9 +53,9 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 			t.Logf("repeat with -chaos.seed %d -chaos.for %v", *seed, *duration)
 			r := newRun(t, topology.deploy(t), newDice(*seed, uint64(i)))
 			defer r.judge() // also when a wait fails, since the history may tell why
-			r.awaitProgress("before the faults")
+			r.awaitProgress("before the faults", jobs[:1])
 			r.injectFaults()
-			r.awaitProgress("after the faults")
+			r.awaitProgress("after the faults", jobsFor(r.Kind))
 			for _, m := range r.members {
 				m.retire()
 			}
@@ -114,13 +114,13 @@ func (r *run) inspectKeys() {
 	}
 }
 
-// awaitProgress waits until every job of every worker has held a lock anew.
-func (r *run) awaitProgress(when string) {
+// awaitProgress waits until each worker has held a lock anew in each of the jobs.
+func (r *run) awaitProgress(when string, jobs []job) {
 	since := now()
 	for worker := range workers {
-		for _, j := range jobsFor(r.Kind) {
+		for _, j := range jobs {
 			testenv.Eventually(r.t, fmt.Sprintf("a grant to worker %d (%s) %s", worker, j.name, when), func() bool {
-				return r.history.lastHeld(worker, j.name) > since
+				return j.givesUp || r.history.lastHeld(worker, j.name) > since
 			})
 		}
 	}

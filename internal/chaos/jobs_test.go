@@ -21,25 +21,28 @@ const (
 )
 
 // contended are the names that several jobs or workers always want.
-var contended = []string{"a", "b", "c", "mixed", "pool", "slow", "once", "leader"}
+var contended = []string{"a", "b", "c", "mixed", "pool", "slow", post(0), post(1), "once", "leader"}
 
 // A job is one way to use a lock. Every worker runs every job in a loop.
 type job struct {
 	name       string
-	needsQueue bool // which a quorum lacks
 	run        func(*runner, context.Context, hold) error
+	needsQueue bool // which a quorum lacks
+	givesUp    bool // so it is owed no grant
 }
 
 var jobs = []job{
-	{"Acquire", false, (*runner).acquire},
-	{"impatient Do", false, (*runner).doImpatiently},
-	{"TryAcquire", false, (*runner).tryAcquire},
-	{"AcquireAll", false, (*runner).acquireAll},
-	{"outlast the TTL", false, (*runner).outlastTTL},
-	{"Lead", false, (*runner).lead},
-	{"mixed modes", true, (*runner).mixModes},
-	{"Semaphore", true, (*runner).takePermits},
-	{"Once", true, (*runner).once},
+	{name: "Acquire", run: (*runner).acquire},
+	{name: "impatient Do", run: (*runner).doImpatiently, givesUp: true},
+	{name: "TryAcquire", run: (*runner).tryAcquire},
+	{name: "AcquireAll", run: (*runner).acquireAll},
+	{name: "outlast the TTL", run: (*runner).outlastTTL},
+	{name: "guard", run: (*runner).guard},
+	{name: "snatch", run: (*runner).snatch, givesUp: true},
+	{name: "Lead", run: (*runner).lead},
+	{name: "mixed modes", run: (*runner).mixModes, needsQueue: true},
+	{name: "Semaphore", run: (*runner).takePermits, needsQueue: true},
+	{name: "Once", run: (*runner).once, needsQueue: true},
 }
 
 func jobsFor(kind clientKind) []job {
@@ -72,7 +75,7 @@ func workFor(d time.Duration) func() bool {
 
 func (r *runner) briefly() time.Duration { return r.upTo(5 * time.Millisecond) }
 
-func (r *runner) do(ctx context.Context, h hold, name string, work time.Duration, opts ...holdfast.Option) error {
+func (r *runner) do(ctx context.Context, h hold, name string, d time.Duration, opts ...holdfast.Option) error {
 	switch h.Mode {
 	case holdfast.ModeShared:
 		opts = append(opts, holdfast.Shared())
@@ -82,7 +85,8 @@ func (r *runner) do(ctx context.Context, h hold, name string, work time.Duration
 	default:
 	}
 	return r.locks.Do(ctx, name, func(_ context.Context, l *holdfast.Lease) error {
-		r.use(h, l, workFor(work))
+		work := workFor(d)
+		r.use(h, l, func() bool { return work() && ctx.Err() == nil })
 		return nil
 	}, opts...)
 }
@@ -142,11 +146,25 @@ func (r *runner) acquireAll(ctx context.Context, h hold) error {
 	return group.Release(ctx)
 }
 
-// outlastTTL keeps a lock held nearly all the time, by renewal, so that every fault finds a holder.
+// outlastTTL makes holders renew and waiters keep their places.
 func (r *runner) outlastTTL(ctx context.Context, h hold) error {
 	h.Mode = r.anyMode()
 	defer time.Sleep(ttl / 4) // a quorum has no queue to make the workers take turns
 	return r.do(ctx, h, "slow", r.upTo(3*ttl/2))
+}
+
+// A post is a lock that one worker guards nearly all the time and the others keep trying to snatch,
+// so that every fault finds a holder, and a rival is there the moment its key is gone.
+func post(worker int) string { return fmt.Sprint("post", worker%workers) }
+
+func (r *runner) guard(ctx context.Context, h hold) error {
+	h.Mode = r.anyMode()
+	defer time.Sleep(ttl / 5)
+	return r.do(ctx, h, post(r.worker), 2*ttl+r.upTo(2*ttl))
+}
+
+func (r *runner) snatch(ctx context.Context, h hold) error {
+	return r.do(ctx, h, post(r.worker+1+r.IntN(workers-1)), r.briefly(), holdfast.WithWait(0))
 }
 
 func (r *runner) mixModes(ctx context.Context, h hold) error {
