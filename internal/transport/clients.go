@@ -2,6 +2,7 @@ package transport
 
 import (
 	"errors"
+	"fmt"
 	"reflect"
 	"strings"
 
@@ -22,8 +23,11 @@ func checkClient(rdb redis.UniversalClient) error {
 		return errors.New("a *redis.Ring moves keys between shards when one is down, which would give a lock two holders")
 	case *redis.MultiDBClient:
 		return errors.New("a *redis.MultiDBClient switches between databases, which would give a lock two holders")
+	case singleClient, clusterClient:
+		return nil
 	}
-	return nil
+	// It may stand for a Ring, or for a cluster, where WAIT and SCAN would go to any node.
+	return fmt.Errorf("a %T hides what it connects to: pass the *redis.Client or *redis.ClusterClient inside it", rdb)
 }
 
 // Addresses returns the addresses that rdb was configured with, as far as it tells.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 
 	"github.com/redis/go-redis/v9"
@@ -27,14 +28,18 @@ func (r routed) fail(err error) { fail(r.call, err) }
 func (t *Transport) route(batch []routed) {
 	for i, r := range batch {
 		primary, err := t.cluster.MasterForKey(background, r.call.Key())
-		if err != nil {
+		switch {
+		case err == nil:
+			t.nodeFor(primary).lane(r.class).add(r.call)
+		case errors.Is(err, redis.ErrClusterTopologyUnhealthy):
+			r.fail(err) // only this key's shard is down
+		default:
 			// The map of slots is not to be had, and each further try would wait as long.
 			for _, r := range batch[i:] {
 				r.fail(err)
 			}
 			return
 		}
-		t.nodeFor(primary).lane(r.class).add(r.call)
 	}
 }
 
@@ -53,9 +58,6 @@ func (t *Transport) nodeFor(primary *redis.Client) *node {
 
 // recoverOnCluster follows a redirect, or fails the call and makes sure that its resend finds the right node.
 func (t *Transport) recoverOnCluster(class Class, call Call, err error) {
-	if errors.Is(err, redis.ErrClosed) {
-		err = errors.New("the client of the key's node is closed")
-	}
 	_, asking, redirected := redirect(err)
 	if redirected && !asking || !Lasting(err) && !Migrating(err) {
 		// go-redis reloads only after faults that it retries itself.
@@ -64,8 +66,29 @@ func (t *Transport) recoverOnCluster(class Class, call Call, err error) {
 	if redirected {
 		go t.follow(class, call, err)
 	} else {
-		fail(call, err)
+		fail(call, asPassing(err))
 	}
+}
+
+// asPassing hides the code of an error that a moving slot causes, which would otherwise count as lasting.
+// Beside a redirect, that is a script that touched a key that it had just emptied: the key is then the next node's.
+func asPassing(err error) error {
+	if err == nil {
+		return nil
+	}
+	_, _, redirected := redirect(err)
+	if text := err.Error(); redirected || strings.Contains(text, "non local key") || strings.Contains(text, "rehashing of the slot") {
+		return fmt.Errorf("the key's slot is moving: %s", text)
+	}
+	return err
+}
+
+// explainRedirect is for a client that cannot follow one.
+func explainRedirect(err error) error {
+	if _, _, redirected := redirect(err); redirected {
+		return fmt.Errorf("the server is one node of a cluster, which needs a *redis.ClusterClient: %w", err)
+	}
+	return err
 }
 
 func redirect(err error) (address string, asking, ok bool) {
@@ -84,7 +107,7 @@ func (t *Transport) follow(class Class, call Call, redirection error) {
 		via = exchange{replicas: class.Replicas, asking: asking}
 		primaries, _ := t.primaries(background)
 		for _, primary := range primaries {
-			if single, ok := primary.(singleClient); ok && single.Options().Addr == address {
+			if options := primary.(singleClient).Options(); address == options.Addr || address == options.NodeAddress {
 				via.rdb = primary
 			}
 		}
@@ -94,11 +117,7 @@ func (t *Transport) follow(class Class, call Call, redirection error) {
 	if via.rdb != nil {
 		outcome = via.run([]Command{call.Command(route)})[0]
 	}
-	if _, _, again := redirect(outcome.err); again {
-		// Here a redirect passes. From a client that is not a cluster client it would last.
-		outcome.err = fmt.Errorf("the key's slot is moving: %s", outcome.err.Error())
-	}
-	call.Finish(route, outcome.reply, outcome.err)
+	call.Finish(route, outcome.reply, asPassing(outcome.err))
 }
 
 func (t *Transport) primaries(ctx context.Context) ([]redis.UniversalClient, error) {

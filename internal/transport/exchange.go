@@ -3,6 +3,7 @@ package transport
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -91,7 +92,11 @@ func (e exchange) awaitReplicas(pipe redis.Pipeliner) (outcome func() error) {
 	wait := pipe.Do(background, "wait", e.replicas, max(limit.Milliseconds(), 1))
 	return func() error {
 		acknowledged, err := wait.Int()
-		if err == nil && acknowledged < e.replicas {
+		switch {
+		case err != nil && strings.Contains(err.Error(), "WAIT cannot be used with"):
+			// Its code is a plain ERR, which would count as lasting.
+			return errors.New("the server has become a replica")
+		case err == nil && acknowledged < e.replicas:
 			return fmt.Errorf("%d of the %d required replicas acknowledged within %s", acknowledged, e.replicas, limit)
 		}
 		return err

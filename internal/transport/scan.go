@@ -10,26 +10,53 @@ import (
 // Scan yields, in pages, the string keys on every primary that match the glob and whose values start with
 // valuePrefix. A page may be empty, and a key may come twice. Only that much of each value is read.
 func (t *Transport) Scan(ctx context.Context, glob, valuePrefix string) iter.Seq2[[]string, error] {
-	const pageSize = 1000
 	return func(yield func([]string, error) bool) {
-		primaries, err := t.primaries(ctx)
+		primaries, err := interruptibly(ctx, func() ([]redis.UniversalClient, error) { return t.primaries(ctx) })
 		if err != nil {
 			yield(nil, err)
 			return
 		}
 		for _, primary := range primaries {
-			for cursor, more := uint64(0), true; more; more = cursor != 0 {
-				var keys []string
-				keys, cursor, err = primary.ScanType(ctx, cursor, glob, pageSize, "string").Result()
-				if err == nil {
-					keys, err = withValuePrefix(ctx, primary, keys, valuePrefix)
-				}
-				if !yield(keys, err) || err != nil {
+			for cursor, more := uint64(0), true; more; {
+				p, err := interruptibly(ctx, func() (page, error) { return readPage(ctx, primary, cursor, glob, valuePrefix) })
+				if !yield(p.keys, err) || err != nil {
 					return
 				}
+				cursor, more = p.next, p.next != 0
 			}
 		}
 	}
+}
+
+// interruptibly returns when ctx ends, which a read in go-redis does not.
+func interruptibly[T any](ctx context.Context, read func() (T, error)) (T, error) {
+	var value, none T
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		value, err = read()
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return value, err
+	case <-ctx.Done():
+		return none, ctx.Err()
+	}
+}
+
+type page struct {
+	keys []string
+	next uint64
+}
+
+func readPage(ctx context.Context, rdb redis.UniversalClient, cursor uint64, glob, valuePrefix string) (page, error) {
+	const pageSize = 1000
+	keys, next, err := rdb.ScanType(ctx, cursor, glob, pageSize, "string").Result()
+	if err == nil {
+		keys, err = withValuePrefix(ctx, rdb, keys, valuePrefix)
+	}
+	return page{keys, next}, err
 }
 
 func withValuePrefix(ctx context.Context, rdb redis.UniversalClient, keys []string, prefix string) ([]string, error) {
