@@ -10,87 +10,87 @@ import (
 // Acquire tries every server. An attempt that fails is undone, and its answer says that the id is spent.
 func (q *Quorum) Acquire(request protocol.Request, done func(protocol.Answer, error)) {
 	request.Queue = false
-	votes := make(chan vote[protocol.Answer], len(q.servers))
+	p := newPoll(q, func(answer protocol.Answer) bool { return answer.Verdict == protocol.Granted })
 	// touched is read only by requests that are in line behind the one that writes it.
 	touched := make([]bool, len(q.servers))
 	for i, server := range q.servers {
 		q.inLine(request.ID, i, func(bool) {
 			answer, _, err := ask(func(done func(protocol.Answer, error)) { server.Acquire(request, done) })
 			touched[i] = answer.Verdict != protocol.Locked
-			votes <- vote[protocol.Answer]{i, answer, err}
+			p.cast(i, answer, err)
 		})
 	}
 	_, finished := q.use(request.ID)
 	q.tasks.Go(func() {
 		defer finished()
-		answer, err := q.decide(request, votes)
+		answer, err := q.decide(request, p)
 		if answer.Verdict != protocol.Granted {
-			q.undo(request, touched)
+			q.undo(request, touched, p.yes)
 			answer.Spent = true
 		}
 		done(answer, err)
 	})
 }
 
-func (q *Quorum) decide(request protocol.Request, votes <-chan vote[protocol.Answer]) (protocol.Answer, error) {
-	t := count(q, votes, func(answer protocol.Answer) bool { return answer.Verdict == protocol.Granted })
-	switch {
-	case t.carried():
+func (q *Quorum) decide(request protocol.Request, p *poll[protocol.Answer]) (protocol.Answer, error) {
+	switch p.count(p.decided); {
+	case p.carried():
 		token := protocol.Token{ID: request.ID, Terms: request.Terms}
-		for _, v := range t.yes {
+		for _, v := range p.yes {
 			token.Fence = max(token.Fence, v.value.Fence)
 		}
 		if err := q.writeBack(request.Key, token); err != nil {
 			return protocol.Answer{}, err
 		}
 		return protocol.Answer{Verdict: protocol.Granted, Fence: token.Fence}, nil
-	case t.defeated() || t.quorate():
-		refusal := t.no[0].value
+	case p.defeated() || p.quorate():
+		refusal := p.no[0].value
 		return protocol.Answer{Verdict: protocol.Locked, Owner: refusal.Owner, Remaining: refusal.Remaining, Change: refusal.Change}, nil
 	}
-	return protocol.Answer{}, t.err()
+	return protocol.Answer{}, p.err()
 }
 
 // writeBack stores the fence on a majority that still has this grant. Any later majority shares a server with
 // that one, and so sees a greater fence.
 func (q *Quorum) writeBack(key string, token protocol.Token) error {
-	votes := make(chan vote[protocol.Standing], len(q.servers))
+	p := newPoll(q, isHeld)
 	for i, server := range q.servers {
 		q.inLine(token.ID, i, func(ended bool) {
-			standing, err := protocol.Gone, error(nil)
-			if !ended {
-				standing, _, err = ask(func(done func(protocol.Standing, error)) { server.Adopt(key, token, 0, done) })
+			if ended {
+				p.votes <- vote[protocol.Standing]{server: i, value: protocol.Gone} // not the server's word
+				return
 			}
-			votes <- vote[protocol.Standing]{i, standing, err}
+			standing, _, err := ask(func(done func(protocol.Standing, error)) { server.Adopt(key, token, 0, done) })
+			p.cast(i, standing, err)
 		})
 	}
-	switch t := count(q, votes, isHeld); {
-	case t.carried():
+	switch p.count(p.decided); {
+	case p.carried():
 		return nil
-	case t.defeated():
+	case p.defeated():
 		return errors.New("the grant was gone before its fence was stored")
 	default:
-		return t.err()
+		return p.err()
 	}
 }
 
-// undo waits a little for the servers that answer, so that the next attempt does not run into this one.
-func (q *Quorum) undo(request protocol.Request, touched []bool) {
+// undo waits for the servers that have just granted, so that the next attempt does not run into this one.
+func (q *Quorum) undo(request protocol.Request, touched []bool, granted []vote[protocol.Answer]) {
 	release := protocol.Release{Key: request.Key, Token: protocol.Token{ID: request.ID}, Undo: true}
-	undone := make(chan struct{}, len(q.servers))
+	undone := make([]chan struct{}, len(q.servers))
 	for i, server := range q.servers {
+		undone[i] = make(chan struct{})
 		q.inLine(request.ID, i, func(bool) {
+			defer close(undone[i])
 			if touched[i] {
 				_, _, _ = ask(func(done func(protocol.Standing, error)) { server.Release(release, done) })
 			}
-			undone <- struct{}{}
 		})
 	}
-	const patience = 50 * time.Millisecond
-	impatient := time.After(patience)
-	for range q.servers {
+	impatient := time.After(splitPatience)
+	for _, v := range granted {
 		select {
-		case <-undone:
+		case <-undone[v.server]:
 		case <-impatient:
 			return
 		}

@@ -9,7 +9,7 @@ import (
 // Renew renews on every server. If a majority confirms, the key is restored on those that do not have it.
 func (q *Quorum) Renew(renewal protocol.Renewal, done func(protocol.Standing, error)) {
 	id := renewal.Token.ID
-	votes := make(chan vote[protocol.Standing], len(q.servers))
+	p := newPoll(q, isHeld)
 	decided := make(chan struct{})
 	var carried bool // written before decided is closed
 	for i, server := range q.servers {
@@ -17,7 +17,7 @@ func (q *Quorum) Renew(renewal protocol.Renewal, done func(protocol.Standing, er
 		// Not in line: a renewal creates nothing, and must not wait behind one that is stuck.
 		server.Renew(renewal, func(standing protocol.Standing, err error) {
 			defer finished()
-			votes <- vote[protocol.Standing]{i, standing, err}
+			p.cast(i, standing, err)
 			if standing != protocol.Gone {
 				return
 			}
@@ -29,18 +29,19 @@ func (q *Quorum) Renew(renewal protocol.Renewal, done func(protocol.Standing, er
 		})
 	}
 	go func() {
-		t := count(q, votes, isHeld)
-		carried = t.carried()
+		// The lease may hang on the slowest server, and the next renewal does not wait for this one.
+		p.countPatiently()
+		carried = p.carried()
 		close(decided)
 		switch {
 		case carried:
 			done(protocol.Held, nil)
-		case slices.ContainsFunc(t.no, func(v vote[protocol.Standing]) bool { return v.value == protocol.Revoked }):
+		case slices.ContainsFunc(p.no, func(v vote[protocol.Standing]) bool { return v.value == protocol.Revoked }):
 			done(protocol.Revoked, nil)
-		case t.defeated():
+		case p.defeated():
 			done(protocol.Gone, nil)
 		default:
-			done("", t.err())
+			done("", p.err())
 		}
 	}()
 }
@@ -50,24 +51,24 @@ func (q *Quorum) Release(release protocol.Release, done func(protocol.Standing, 
 	// A slow server may still have its own fence in place of the agreed one.
 	release.AnyFence = true
 	defer q.markEnded(release.Token.ID)()
-	votes := make(chan vote[protocol.Standing], len(q.servers))
+	p := newPoll(q, isHeld)
 	for i, server := range q.servers {
 		q.inLine(release.Token.ID, i, func(bool) {
 			standing, resent, err := askInsistently(func(done func(protocol.Standing, error)) { server.Release(release, done) })
 			if resent {
 				standing = protocol.Held // the first try may have removed it
 			}
-			votes <- vote[protocol.Standing]{i, standing, err}
+			p.cast(i, standing, err)
 		})
 	}
 	go func() {
-		switch t := count(q, votes, isHeld); {
-		case t.defeated():
+		switch p.count(p.decided); {
+		case p.defeated():
 			done(protocol.Gone, nil)
-		case t.quorate():
+		case p.quorate():
 			done(protocol.Held, nil)
 		default:
-			done("", t.err())
+			done("", p.err())
 		}
 	}()
 }

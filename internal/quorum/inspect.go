@@ -4,6 +4,7 @@ import (
 	"context"
 	"iter"
 	"slices"
+	"strings"
 
 	"github.com/holdfast-go/holdfast/internal/protocol"
 )
@@ -11,23 +12,24 @@ import (
 // Status reports a holder that has, or with the silent servers may have, a majority. The snapshot's grants are
 // all that any server showed.
 func (q *Quorum) Status(key string, done func(protocol.Snapshot, error)) {
-	votes := make(chan vote[protocol.Snapshot], len(q.servers))
+	p := newPoll(q, func(snapshot protocol.Snapshot) bool { return len(snapshot.Holders) > 0 })
 	for i, server := range q.servers {
-		server.Status(key, func(snapshot protocol.Snapshot, err error) { votes <- vote[protocol.Snapshot]{i, snapshot, err} })
+		server.Status(key, func(snapshot protocol.Snapshot, err error) { p.cast(i, snapshot, err) })
 	}
 	go func() {
-		t := count(q, votes, func(snapshot protocol.Snapshot) bool { return len(snapshot.Holders) > 0 })
-		if !t.quorate() && !t.defeated() {
-			done(protocol.Snapshot{}, t.err())
+		p.count(func() bool {
+			_, support := commonest(p.yes)
+			return support >= q.majority || p.defeated()
+		})
+		if !p.quorate() && !p.defeated() {
+			done(protocol.Snapshot{}, p.err())
 			return
 		}
 		var merged protocol.Snapshot
-		seen, most := make(map[string]int), 0
-		for _, v := range t.yes {
-			identity := v.value.Grants[0]
-			if seen[identity]++; seen[identity] > most && !t.defeated() {
-				merged.Holders, most = v.value.Holders, seen[identity]
-			}
+		if holders, support := commonest(p.yes); len(p.no)+len(p.yes)-support <= q.spare() {
+			merged.Holders = holders
+		}
+		for _, v := range p.yes {
 			merged.Grants = append(merged.Grants, v.value.Grants...)
 		}
 		merged.Grants = slices.Compact(slices.Sorted(slices.Values(merged.Grants)))
@@ -35,44 +37,73 @@ func (q *Quorum) Status(key string, done func(protocol.Snapshot, error)) {
 	}()
 }
 
+// commonest returns the holder that most servers show, and how many do.
+func commonest(votes []vote[protocol.Snapshot]) (holders []protocol.Holder, support int) {
+	seen := make(map[string]int)
+	for _, v := range votes {
+		// A slow server may still have its own fence in place of the agreed one.
+		id, _, _ := strings.Cut(v.value.Grants[0], ":")
+		if seen[id]++; seen[id] > support {
+			holders, support = v.value.Holders, seen[id]
+		}
+	}
+	return holders, support
+}
+
 // Evict acts on every server, and needs a majority.
 func (q *Quorum) Evict(eviction protocol.Eviction, done func(struct{}, error)) {
-	votes := make(chan vote[struct{}], len(q.servers))
+	p := newPoll(q, always[struct{}])
 	for i, server := range q.servers {
 		q.tasks.Begin()
 		server.Evict(eviction, func(_ struct{}, err error) {
 			defer q.tasks.End()
-			votes <- vote[struct{}]{server: i, err: err}
+			p.cast(i, struct{}{}, err)
 		})
 	}
 	go func() {
-		if t := count(q, votes, func(struct{}) bool { return true }); !t.carried() {
-			done(struct{}{}, t.err())
+		if p.countPatiently(); !p.carried() {
+			done(struct{}{}, p.err())
 		} else {
 			done(struct{}{}, nil)
 		}
 	}()
 }
 
-// Scan goes through servers until it has read a majority, since every held lock is on one of those.
+// Scan reads all servers at once until a majority is through, since every held lock is on one of those.
 func (q *Quorum) Scan(ctx context.Context, glob string) iter.Seq2[[]string, error] {
 	return func(yield func([]string, error) bool) {
-		t := &tally[struct{}]{quorum: q}
-	servers:
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		p, pages := newPoll(q, always[struct{}]), make(chan []string)
 		for i, server := range q.servers {
-			for keys, err := range server.Scan(ctx, glob) {
-				if err != nil {
-					t.faults = append(t.faults, err)
-					continue servers
-				}
+			go func() { p.votes <- vote[struct{}]{server: i, err: forward(ctx, server.Scan(ctx, glob), pages)} }()
+		}
+		for p.open() && !p.carried() {
+			select {
+			case v := <-p.votes:
+				p.add(v)
+			case keys := <-pages:
 				if !yield(keys, nil) {
 					return
 				}
 			}
-			if t.yes = append(t.yes, vote[struct{}]{server: i}); t.carried() {
-				return
-			}
 		}
-		yield(nil, t.err())
+		if !p.carried() {
+			yield(nil, p.err())
+		}
 	}
+}
+
+func forward(ctx context.Context, scan iter.Seq2[[]string, error], pages chan<- []string) error {
+	for keys, err := range scan {
+		if err != nil {
+			return err
+		}
+		select {
+		case pages <- keys:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return nil
 }

@@ -5,8 +5,10 @@ package quorum
 import (
 	"context"
 	"fmt"
+	"reflect"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -23,6 +25,8 @@ type Quorum struct {
 	servers  []*protocol.Server
 	majority int
 	tasks    transport.Tasks
+	// silent says, for each server, that it has failed or kept a poll waiting, and has not answered since.
+	silent []atomic.Bool
 
 	mu     sync.Mutex
 	grants map[string]*grant // by id, while a request for it is under way
@@ -33,7 +37,7 @@ func New(clients []redis.UniversalClient, prefix string) (*Quorum, error) {
 	if len(clients) < 3 {
 		return nil, fmt.Errorf("a quorum needs at least three servers, and has %d", len(clients))
 	}
-	q := &Quorum{majority: len(clients)/2 + 1, grants: make(map[string]*grant)}
+	q := &Quorum{majority: len(clients)/2 + 1, silent: make([]atomic.Bool, len(clients)), grants: make(map[string]*grant)}
 	var addresses []string
 	for i, client := range clients {
 		server, err := protocol.NewServer(client, prefix, &q.tasks)
@@ -47,13 +51,16 @@ func New(clients []redis.UniversalClient, prefix string) (*Quorum, error) {
 				return nil, fmt.Errorf("the quorum has the server %s twice", address)
 			}
 		}
-		if slices.Contains(clients[:i], client) {
+		if reflect.ValueOf(client).Comparable() && slices.Contains(clients[:i], client) {
 			return nil, fmt.Errorf("the quorum has its server number %d twice", i+1)
 		}
 		addresses = append(addresses, own...)
 	}
 	return q, nil
 }
+
+// spare is how many servers a majority can do without.
+func (q *Quorum) spare() int { return len(q.servers) - q.majority }
 
 // Listen does nothing: a quorum has no queue, and sends no notices.
 func (*Quorum) Listen(string, chan<- string) {}
