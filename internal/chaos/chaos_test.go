@@ -8,6 +8,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -114,25 +115,32 @@ func (r *run) inspectKeys() {
 	}
 }
 
-// awaitProgress waits until each worker has held a lock anew in each of the jobs.
+// awaitProgress waits until each worker has held a lock anew in each of the jobs. A quorum promises
+// no fairness, so there it is enough that each worker has and each job has.
 func (r *run) awaitProgress(when string, jobs []job) {
 	since := now()
 	for worker := range workers {
 		for _, j := range jobs {
 			testenv.Eventually(r.t, fmt.Sprintf("a grant to worker %d (%s) %s", worker, j.name, when), func() bool {
-				return j.givesUp || r.history.lastHeld(worker, j.name) > since
+				served := r.history.servedSince(since)
+				return j.givesUp || slices.Contains(served, workerJob{worker, j.name}) || r.Kind == quorumClient &&
+					slices.ContainsFunc(served, func(s workerJob) bool { return s.worker == worker }) &&
+					slices.ContainsFunc(served, func(s workerJob) bool { return s.job == j.name })
 			})
 		}
 	}
 }
 
-// awaitExpiry waits until the servers have nothing left but the fences' keys.
+// longLived matches the keys that are meant to outlast a lease: the last fence and Once's record.
+var longLived = regexp.MustCompile(`^:~hf:fence|^once:~hf:`)
+
+// awaitExpiry waits until the servers have nothing left but long-lived keys.
 func (r *run) awaitExpiry() {
 	r.inspectKeys()
 	for _, server := range r.inspectors {
 		testenv.Eventually(r.t, fmt.Sprint("the keys to expire on ", server), func() bool {
 			keys, err := server.Keys(r.t.Context(), "*").Result()
-			return err == nil && !slices.ContainsFunc(keys, func(key string) bool { return !strings.HasPrefix(key, ":~hf:fence") })
+			return err == nil && len(slices.DeleteFunc(keys, longLived.MatchString)) == 0
 		})
 	}
 }

@@ -117,11 +117,16 @@ func (h *history) addReport(r report) {
 	}
 }
 
-// lastHeld is when the job's latest hold began.
-func (h *history) lastHeld(worker int, job string) moment {
+// servedSince returns who has begun a hold after the given moment.
+func (h *history) servedSince(since moment) (served []workerJob) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return h.latest[workerJob{worker, job}]
+	for who, from := range h.latest {
+		if from > since {
+			served = append(served, who)
+		}
+	}
+	return served
 }
 
 // during runs a fault and records its episode.
