@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
+	"slices"
 	"strings"
 	"sync"
 
@@ -107,7 +109,7 @@ func (t *Transport) follow(class Class, call Call, redirection error) {
 		via = exchange{replicas: class.Replicas, asking: asking}
 		primaries, _ := t.primaries(background)
 		for _, primary := range primaries {
-			if options := primary.(singleClient).Options(); address == options.Addr || address == options.NodeAddress {
+			if options := primary.Options(); address == options.Addr || address == options.NodeAddress {
 				via.rdb = primary
 			}
 		}
@@ -120,12 +122,9 @@ func (t *Transport) follow(class Class, call Call, redirection error) {
 	call.Finish(route, outcome.reply, asPassing(outcome.err))
 }
 
-func (t *Transport) primaries(ctx context.Context) ([]redis.UniversalClient, error) {
-	if t.only != nil {
-		return []redis.UniversalClient{t.only.rdb}, nil
-	}
+func (t *Transport) primaries(ctx context.Context) ([]*redis.Client, error) {
 	var mu sync.Mutex
-	var primaries []redis.UniversalClient
+	var primaries []*redis.Client
 	err := t.cluster.ForEachMaster(ctx, func(_ context.Context, primary *redis.Client) error {
 		mu.Lock()
 		defer mu.Unlock()
@@ -133,4 +132,27 @@ func (t *Transport) primaries(ctx context.Context) ([]redis.UniversalClient, err
 		return nil
 	})
 	return primaries, err
+}
+
+// owners returns the primaries that own a slot. A dead one that has been replaced can stay a primary of none.
+func (t *Transport) owners(ctx context.Context) ([]redis.UniversalClient, error) {
+	if t.only != nil {
+		return []redis.UniversalClient{t.only.rdb}, nil
+	}
+	primaries, err := t.primaries(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var owners []redis.UniversalClient
+	// go-redis tells a slot's owner only by key. The keys of two bytes cover every slot.
+	for i := 0; i <= math.MaxUint16 && len(owners) < len(primaries); i++ {
+		owner, err := t.cluster.MasterForKey(ctx, string([]byte{byte(i >> 8), byte(i)}))
+		if err != nil {
+			return nil, err
+		}
+		if !slices.Contains(owners, redis.UniversalClient(owner)) {
+			owners = append(owners, owner)
+		}
+	}
+	return owners, nil
 }

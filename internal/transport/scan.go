@@ -11,7 +11,7 @@ import (
 // valuePrefix. A page may be empty, and a key may come twice. Only that much of each value is read.
 func (t *Transport) Scan(ctx context.Context, glob, valuePrefix string) iter.Seq2[[]string, error] {
 	return func(yield func([]string, error) bool) {
-		primaries, err := interruptibly(ctx, func() ([]redis.UniversalClient, error) { return t.primaries(ctx) })
+		primaries, err := interruptibly(ctx, func() ([]redis.UniversalClient, error) { return t.owners(ctx) })
 		if err != nil {
 			yield(nil, err)
 			return
