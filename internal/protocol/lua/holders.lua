@@ -53,8 +53,7 @@ local function fit_marker()
     current = {mode = 'free'}
     return
   end
-  -- An end in this very millisecond would delete the keys under us.
-  ends = digits(math.max(tonumber(ends), now_ms() + 1))
+  ends = digits(math.max(tonumber(ends), now_ms() + 1)) -- a share is live through its last millisecond
   for _, key in ipairs({lock, holders, shares}) do
     redis.call('PEXPIREAT', key, ends)
   end
@@ -69,8 +68,16 @@ local function drop_share(id)
   end
 end
 
-local function load_holders()
+-- A marker whose side keys were deleted or evicted no longer says who holds the lock, so it admits nobody.
+local function read_current()
   current = read_lock()
+  if is_shared(current.mode) and holders and redis.call('EXISTS', holders, shares) < 2 then
+    current = {mode = 'foreign', value = 'hf1:' .. current.mode}
+  end
+end
+
+local function load_holders()
+  read_current()
   if is_shared(current.mode) and holders then
     local expired = redis.call('ZRANGEBYSCORE', holders, '-inf', '(' .. digits(now_ms()))
     for _, id in ipairs(expired) do
@@ -117,9 +124,11 @@ local function grant(request, ends)
   if current.mode == 'free' then
     -- Shares that outlived their marker were lost with it, and must not renew under this one.
     redis.call('DEL', holders, shares)
-    redis.call('SET', lock, 'hf1:' .. request.mode, 'PXAT', digits(ends))
     current = {mode = request.mode}
   end
+  -- Also when joining others: before Redis 7.2 time passes inside a script, so fit_marker may have deleted the
+  -- marker of shares that ran out meanwhile.
+  redis.call('SET', lock, 'hf1:' .. request.mode, 'NX', 'PX', digits(ends - now_ms()))
   redis.call('ZADD', holders, digits(ends), request.id)
   write_share({id = request.id, state = 'h', fence = fence, permits = request.permits, limit = request.limit, terms = request.terms})
   count_permits(request.limit, tonumber(request.permits))

@@ -11,7 +11,7 @@ local function add_row(...)
   end
 end
 
-current = read_lock()
+read_current()
 if current.mode == 'other' then
   return wrong_type()
 elseif current.mode == 'foreign' then
