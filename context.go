@@ -13,7 +13,7 @@ type leaseKey string
 
 func (c *leaseContext) Value(key any) any {
 	if name, ok := key.(leaseKey); ok && string(name) == c.lease.name {
-		return c.lease
+		return c
 	}
 	return c.Context.Value(key)
 }
@@ -21,8 +21,14 @@ func (c *leaseContext) Value(key any) any {
 // FromContext returns the lease on name that ctx descends from, if it is still held. Locks are not re-entrant,
 // so code that may be called under the lock asks here before it acquires.
 func FromContext(ctx context.Context, name string) (*Lease, bool) {
-	if lease, ok := ctx.Value(leaseKey(name)).(*Lease); ok && lease.Err() == nil {
-		return lease, true
+	for {
+		nearest, ok := ctx.Value(leaseKey(name)).(*leaseContext)
+		if !ok {
+			return nil, false
+		}
+		if nearest.lease.Err() == nil {
+			return nearest.lease, true
+		}
+		ctx = nearest.Context
 	}
-	return nil, false
 }

@@ -20,7 +20,8 @@ type Group struct {
 
 // AcquireAll waits for all of up to 1,000 locks. It takes them one by one in sorted order, so callers that
 // name them in any order cannot deadlock, and renews the ones that it has while it waits for the next.
-// [WithWait] limits the whole wait. After an error none is held.
+// [WithWait] limits the whole wait; the other options apply to each lease from its own grant. If one is lost
+// meanwhile, the wait ends with [ErrLost]. After an error none is held.
 func (c *Client) AcquireAll(ctx context.Context, names []string, opts ...Option) (*Group, error) {
 	if len(names) == 0 || len(names) > maxGroupSize {
 		return nil, invalid(fmt.Sprintf("there are %d names, and must be from 1 to %d", len(names), maxGroupSize))
@@ -44,10 +45,8 @@ func (c *Client) AcquireAll(ctx context.Context, names []string, opts ...Option)
 
 	began := time.Now()
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
-		each := *s
-		each.wait = max(s.wait, 0) - time.Since(began)
 		var lease *Lease
-		if lease, err = c.acquire(waitCtx, name, &each); err != nil {
+		if lease, err = c.acquire(waitCtx, name, s.waitingSince(began)); err != nil {
 			break
 		}
 		lease.onEnd(g.end)
@@ -62,6 +61,13 @@ func (c *Client) AcquireAll(ctx context.Context, names []string, opts ...Option)
 		return nil, err
 	}
 	return g, nil
+}
+
+// waitingSince returns the settings with what is left of a wait that spans several acquisitions.
+func (s *settings) waitingSince(began time.Time) *settings {
+	rest := *s
+	rest.wait = max(s.wait, 0) - time.Since(began)
+	return &rest
 }
 
 // abandon gives back locks under which no work was done, so no minimum hold applies.

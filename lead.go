@@ -12,15 +12,15 @@ import (
 // once fn has returned Lead campaigns again, through any outage. Others see the leader with [Client.Watch].
 //
 // Lead returns fn's error when fn returns while still the leader, and otherwise when ctx ends, the client is
-// closed or the limit of [WithWait] passes. It returns [ErrRejected] only if the server has never taken one of
-// its requests, as with a wrong password.
+// closed or a campaign outlasts [WithWait]. Until then it returns [ErrRejected] only if the server has never
+// taken one of its requests, as with a wrong password.
 func (c *Client) Lead(ctx context.Context, name string, fn func(context.Context, *Lease) error, opts ...Option) error {
 	s, err := c.jobSettings("Lead", fn, opts)
 	if err != nil {
 		return err
 	}
-	for admitted, failures := false, 0; ; {
-		campaign, err := c.newAcquisition(ctx, name, s)
+	for admitted, failures, began := false, 0, time.Now(); ; {
+		campaign, err := c.newAcquisition(ctx, name, s.waitingSince(began))
 		if err != nil {
 			return err
 		}
@@ -28,12 +28,12 @@ func (c *Client) Lead(ctx context.Context, name string, fn func(context.Context,
 		admitted = admitted || err == nil || campaign.contended
 		switch {
 		case err == nil:
-			failures = 0
 			workErr, leaseErr := lease.run(ctx, fn)
 			if !errors.Is(leaseErr, ErrLost) {
 				return joinErrors(workErr, leaseErr)
 			}
-		case ctx.Err() != nil || !errors.Is(err, ErrUnavailable) || errors.Is(err, ErrRejected) && !admitted:
+			failures, began = 0, time.Now()
+		case ctx.Err() != nil, time.Since(began) >= s.wait, !errors.Is(err, ErrUnavailable), errors.Is(err, ErrRejected) && !admitted:
 			return err
 		default:
 			failures++

@@ -36,8 +36,11 @@ func (c *Client) List(ctx context.Context, pattern string) iter.Seq2[Status, err
 			}
 			statuses, errs := c.statuses(ctx, names)
 			for i, status := range statuses {
-				held := len(status.Holders) > 0 && !status.Holders[0].Foreign
-				if (held || errs[i] != nil) && !yield(status, errs[i]) || errs[i] != nil {
+				if errs[i] != nil {
+					yield(status, errs[i])
+					return
+				}
+				if held := len(status.Holders) > 0 && !status.Holders[0].Foreign; held && !yield(status, nil) {
 					return
 				}
 			}

@@ -1,6 +1,7 @@
 package holdfast
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 //
 // A success is recorded in one step with the release. A crash or an outage just before that repeats the run, so
 // fn runs at least once, and not exactly once; if the record could not be made, Once returns true and the error.
+// A run whose lease ended before fn returned is no success, since fn was told to stop. So fn must not release it.
 //
 // The window is at most 30 days. It should cover the spread of the callers' clocks, and stay well below the
 // interval of the schedule.
@@ -37,11 +39,13 @@ func (c *Client) Once(ctx context.Context, name string, window time.Duration, fn
 		return false, err
 	}
 	workErr, leaseErr := lease.run(ctx, func(ctx context.Context, lease *Lease) error {
-		err := fn(ctx, lease)
+		if err := cmp.Or(fn(ctx, lease), lease.Err()); err != nil {
+			return err
+		}
 		lease.releaseMu.Lock()
 		defer lease.releaseMu.Unlock()
-		lease.release.succeeded = err == nil
-		return err
+		lease.release.succeeded = true
+		return nil
 	})
 	if workErr == nil && leaseErr == nil {
 		lease.releaseMu.Lock()

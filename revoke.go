@@ -17,6 +17,9 @@ func (c *Client) Revoke(ctx context.Context, name string) error {
 
 // ForceRelease frees a lock now, also if its key is a string that holdfast did not write. The present holders
 // hear only at their next renewal, and until then overlap with the next: prefer [Client.Revoke].
+//
+// A foreign holder is known by its value alone. If the request has to be resent, it also frees a foreign
+// successor that wrote the same value.
 func (c *Client) ForceRelease(ctx context.Context, name string) error {
 	return c.evict(ctx, name, true)
 }
@@ -32,6 +35,9 @@ func (c *Client) evict(ctx context.Context, name string, force bool) error {
 	}
 	eviction := protocol.Eviction{Key: key, Grants: snapshot.Grants, Force: force}
 	if _, _, err := transport.Resend(ctx, askPolicy, func(done func(struct{}, error)) { c.store.Evict(eviction, done) }); err != nil {
+		if force {
+			return failed("free", name, err)
+		}
 		return failed("revoke", name, err)
 	}
 	return nil
