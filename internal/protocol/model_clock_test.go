@@ -1,0 +1,34 @@
+package protocol
+
+import (
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// Before Redis 7.2 a script's one reading of the clock falls behind the clock that deletes keys.
+func TestReaderThatJoinsSharesAsTheyRunOutGetsALockKey(t *testing.T) {
+	t.Parallel()
+	rig := newModelRig(t)
+	join := func(id string) {
+		request := Request{Key: "doc", ID: id, Terms: Terms{TTL: time.Hour}, Mode: Shared, Permits: 1}
+		if answer := rig.acquire(t, request, ""); answer.Verdict != Granted {
+			t.Fatalf("%s got %+v", id, answer)
+		}
+	}
+	now := time.Now()
+	rig.setClock(t, now)
+	join("expired")
+	join("expiring")
+
+	endedAgo := func(id string, d time.Duration) redis.Z {
+		return redis.Z{Member: id, Score: float64(now.Add(-d).UnixMilli())}
+	}
+	mustSucceed(t, rig.rdb.ZAdd(t.Context(), sideKey("doc", "holders"), endedAgo("expired", 3*time.Second), endedAgo("expiring", time.Second)).Err())
+	rig.setClock(t, now.Add(-2*time.Second))
+	join("newcomer")
+	if ttl := rig.rdb.PTTL(t.Context(), "doc").Val(); ttl < time.Hour/2 {
+		t.Errorf("the lock key's TTL is %s", ttl)
+	}
+}

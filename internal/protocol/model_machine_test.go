@@ -1,0 +1,296 @@
+package protocol
+
+import (
+	"flag"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+)
+
+// For a longer search: go test -run Model -rapid.seed=0 -rapid.checks=2000 -rapid.steps=200.
+func TestScriptsFollowTheModel(t *testing.T) {
+	if seed := flag.Lookup("rapid.seed"); !isFlagSet(seed.Name) {
+		mustSucceed(t, seed.Value.Set("1"))
+	}
+	rig := newModelRig(t)
+	rapid.Check(t, func(t *rapid.T) {
+		m := newLockMachine(t, rig)
+		t.Repeat(m.actions())
+		m.windDown(t)
+	})
+}
+
+func isFlagSet(name string) (set bool) {
+	flag.Visit(func(f *flag.Flag) { set = set || f.Name == name })
+	return set
+}
+
+const machineKey = "job"
+
+// A lockMachine takes each step on the server and in the model, and compares them.
+type lockMachine struct {
+	rig   *modelRig
+	model lockModel
+	// usualMode is drawn more often than the others, so that shares pile up.
+	usualMode string
+	channels  []string // of the clients that listen, or think so
+	serial    int
+	requests  []*Request
+	tokens    []Token
+	sent      []func(*rapid.T) // every request so far, to send again
+}
+
+func newLockMachine(t *rapid.T, rig *modelRig) *lockMachine {
+	// The clock runs a day ahead, so that the server expires nothing by itself.
+	start := time.Now().Add(24 * time.Hour).Truncate(time.Second)
+	m := &lockMachine{rig: rig, model: lockModel{now: start, listening: map[string]bool{}}}
+	m.usualMode = rapid.SampledFrom([]string{Semaphore, Shared, Exclusive}).Draw(t, "usual mode")
+	mustSucceed(t, rig.rdb.FlushAll(t.Context()).Err())
+	mustSucceed(t, rig.subscriber.Unsubscribe(t.Context()))
+	m.channels = []string{m.listen(t), m.listen(t)}
+	rig.handOffs(t)
+	return m
+}
+
+func (m *lockMachine) actions() map[string]func(*rapid.T) {
+	return map[string]func(*rapid.T){
+		"":             m.check,
+		"acquire":      m.acquire,
+		"acquire more": m.acquire,
+		"acquire too":  m.acquire,
+		"ask again":    m.askAgain,
+		"cancel":       m.cancel,
+		"evict":        m.evict,
+		"release":      m.release,
+		"renew":        m.renew,
+		"resend":       m.resend,
+		"upset":        m.upset,
+	}
+}
+
+func (m *lockMachine) newName(kind string) string {
+	m.serial++
+	return fmt.Sprint(kind, m.serial)
+}
+
+func (m *lockMachine) send(t *rapid.T, request func(*rapid.T)) {
+	m.sent = append(m.sent, request)
+	request(t)
+}
+
+// drawRecent prefers the latest of items, which are likelier to be live.
+func drawRecent[T any](t *rapid.T, items []T, label string) T {
+	if len(items) == 0 {
+		t.Skip("no " + label + " yet")
+	}
+	return items[len(items)-1-rapid.IntRange(0, len(items)-1).Draw(t, label)]
+}
+
+func drawTTL(t *rapid.T) time.Duration {
+	return rapid.SampledFrom([]time.Duration{time.Hour, 3 * time.Hour}).Draw(t, "ttl")
+}
+
+func (m *lockMachine) acquire(t *rapid.T) {
+	id := m.newName("id")
+	request := &Request{
+		Key: machineKey, ID: id, Terms: Terms{TTL: drawTTL(t), Owner: id}, Permits: 1,
+		Mode:  rapid.SampledFrom([]string{m.usualMode, m.usualMode, m.usualMode, Exclusive, Shared, Semaphore}).Draw(t, "mode"),
+		Queue: rapid.IntRange(0, 3).Draw(t, "queue") < 3,
+	}
+	switch request.Mode {
+	case Semaphore:
+		request.Limit = rapid.SampledFrom([]int{3, 4, 2, 1}).Draw(t, "limit")
+		request.Permits = rapid.IntRange(1, request.Limit).Draw(t, "permits")
+	case Exclusive:
+		request.Terms.MinHold = rapid.SampledFrom([]time.Duration{0, 0, 0, time.Hour}).Draw(t, "minimum hold")
+	}
+	m.requests = append(m.requests, request)
+	m.ask(t, request)
+}
+
+func (m *lockMachine) askAgain(t *rapid.T) { m.ask(t, drawRecent(t, m.requests, "request")) }
+
+func (m *lockMachine) ask(t *rapid.T, next *Request) {
+	next.Number++
+	request := *next
+	channel := rapid.SampledFrom([]string{m.channels[0], "", m.channels[1]}).Draw(t, "channel")
+	m.send(t, func(t *rapid.T) {
+		got := m.rig.acquire(t, request, channel)
+		if verdict, fence := m.model.acquire(request, channel); got.Verdict != verdict || got.Fence != fence {
+			t.Fatalf("%s got %s with fence %d, want %s with %d", request.ID, got.Verdict, got.Fence, verdict, fence)
+		}
+	})
+}
+
+func (m *lockMachine) renew(t *rapid.T) {
+	renewal := Renewal{Key: machineKey, Token: drawRecent(t, m.tokens, "token"), TTL: drawTTL(t)}
+	m.send(t, func(t *rapid.T) {
+		got := replyTo(t, func(done func(Standing, error)) { m.rig.server.Renew(renewal, done) })
+		if want := m.model.renew(renewal.Token, renewal.TTL); got != want {
+			t.Fatalf("renewing %s: got %s, want %s", renewal.Token, got, want)
+		}
+	})
+}
+
+func (m *lockMachine) release(t *rapid.T) { m.giveUp(t, drawRecent(t, m.tokens, "token"), false) }
+
+func (m *lockMachine) cancel(t *rapid.T) {
+	m.giveUp(t, Token{ID: drawRecent(t, m.requests, "request").ID}, true)
+}
+
+func (m *lockMachine) giveUp(t *rapid.T, token Token, undo bool) {
+	release := Release{Key: machineKey, Token: token, Undo: undo}
+	m.send(t, func(t *rapid.T) {
+		got := replyTo(t, func(done func(Standing, error)) { m.rig.server.Release(release, done) })
+		if want := m.model.release(token, undo); got != want {
+			t.Fatalf("giving up %s: got %s, want %s", token, got, want)
+		}
+	})
+}
+
+func (m *lockMachine) evict(t *rapid.T) { m.evictHolders(t, rapid.Bool().Draw(t, "force")) }
+
+func (m *lockMachine) evictHolders(t *rapid.T, force bool) {
+	eviction, seen := Eviction{Key: machineKey, Grants: m.status(t).Grants, Force: force}, slices.Clone(m.model.grants)
+	m.send(t, func(t *rapid.T) {
+		replyTo(t, func(done func(struct{}, error)) { m.rig.server.Evict(eviction, done) })
+		m.model.evict(seen, force)
+	})
+}
+
+func (m *lockMachine) resend(t *rapid.T) { drawRecent(t, m.sent, "sent request")(t) }
+
+// upset is what happens to a lock other than through the scripts.
+func (m *lockMachine) upset(t *rapid.T) {
+	switch rapid.SampledFrom([]string{"time passes", "listener vanishes", "time passes", "SETNX", "DEL"}).Draw(t, "upset") {
+	case "time passes":
+		spans := []time.Duration{1500 * time.Millisecond, 3 * time.Second, 12 * time.Second, 2 * time.Hour}
+		m.advance(t, rapid.SampledFrom(spans).Draw(t, "span"))
+	case "listener vanishes":
+		client := rapid.IntRange(0, 1).Draw(t, "client")
+		mustSucceed(t, m.rig.subscriber.Unsubscribe(t.Context(), m.channels[client]))
+		delete(m.model.listening, m.channels[client])
+		m.channels[client] = m.listen(t)
+	case "SETNX":
+		const ttl = time.Hour
+		value := m.newName("foreign")
+		taken, err := m.rig.rdb.SetNX(t.Context(), machineKey, value, ttl).Result()
+		mustSucceed(t, err)
+		if taken != (len(m.model.grants) == 0) {
+			t.Fatalf("SETNX gave %t with %d holders", taken, len(m.model.grants))
+		}
+		if taken {
+			foreigner := Request{ID: value, Mode: Exclusive, Permits: 1}
+			m.model.grants = []*modelGrant{{Request: foreigner, ends: m.model.now.Add(ttl), foreign: true}}
+		}
+	case "DEL":
+		mustSucceed(t, m.rig.rdb.Del(t.Context(), machineKey).Err())
+		m.model.grants = nil
+	}
+}
+
+func (m *lockMachine) listen(t *rapid.T) string {
+	channel := m.newName("inbox")
+	mustSucceed(t, m.rig.subscriber.Subscribe(t.Context(), channel))
+	m.model.listening[channel] = true
+	return channel
+}
+
+// advance moves the clock, and expires the lock's keys as the server would.
+func (m *lockMachine) advance(t *rapid.T, d time.Duration) {
+	wasHeld := len(m.model.grants) > 0
+	m.model.advance(d)
+	m.rig.setClock(t, m.model.now)
+	if wasHeld && len(m.model.grants) == 0 {
+		mustSucceed(t, m.rig.rdb.Del(t.Context(), machineKey, sideKey(machineKey, "holders"), sideKey(machineKey, "shares")).Err())
+	}
+}
+
+func (m *lockMachine) status(t *rapid.T) Snapshot {
+	return replyTo(t, func(done func(Snapshot, error)) { m.rig.server.Status(machineKey, done) })
+}
+
+// check runs between the steps.
+func (m *lockMachine) check(t *rapid.T) {
+	m.advance(t, time.Millisecond)
+	snapshot := m.status(t)
+	m.checkHolders(t, snapshot.Holders)
+	m.checkWaiters(t, snapshot.Waiters)
+	if got := m.rig.handOffs(t); !slices.Equal(got, m.model.handOffs) {
+		t.Fatalf("hand-offs are %q, want %q", got, m.model.handOffs)
+	}
+	m.model.handOffs = nil
+
+	for _, grant := range m.model.grants {
+		token := Token{ID: grant.ID, Fence: grant.fence, Share: grant.Mode != Exclusive, Terms: grant.Terms}
+		if !grant.foreign && !slices.Contains(m.tokens, token) {
+			m.tokens = append(m.tokens, token)
+		}
+	}
+}
+
+func (m *lockMachine) checkHolders(t *rapid.T, got []Holder) {
+	slices.SortFunc(got, func(a, b Holder) int { return int(a.Fence - b.Fence) })
+	want := make([]Holder, len(m.model.grants))
+	for i, g := range m.model.grants {
+		want[i] = Holder{
+			Owner: g.Terms.Owner, Mode: g.Mode, Permits: g.Permits, Fence: g.fence, Remaining: g.ends.Sub(m.model.now),
+			Foreign: g.foreign, Revoked: g.revoked, Cooling: g.cooling,
+		}
+		// An exclusive lock's time is its key's TTL, which runs on the real clock.
+		if g.Mode == Exclusive && i < len(got) && got[i].Remaining > 0 {
+			want[i].Remaining = got[i].Remaining
+		}
+	}
+	if !slices.Equal(got, want) {
+		t.Fatalf("holders are\n%+v, want\n%+v", got, want)
+	}
+}
+
+// checkWaiters allows an unreachable waiter, which is listed until it is passed over.
+func (m *lockMachine) checkWaiters(t *rapid.T, listed []Waiter) {
+	var got, want []string
+	for _, waiter := range listed {
+		if i := m.model.placeIndex(waiter.Owner); i < 0 || m.model.isReachable(m.model.places[i]) {
+			got = append(got, fmt.Sprint(waiter.Owner, " ", waiter.Mode, " ", waiter.Permits))
+		}
+	}
+	for _, place := range m.model.reachable() {
+		want = append(want, fmt.Sprint(place.ID, " ", place.Mode, " ", place.Permits))
+	}
+	if !slices.Equal(got, want) {
+		t.Fatalf("waiters are %q, want %q", got, want)
+	}
+}
+
+// windDown checks that every key expires, and that none of the queue's outlives its callers.
+func (m *lockMachine) windDown(t *rapid.T) {
+	for _, key := range m.keys(t) {
+		if ttl := m.rig.rdb.PTTL(t.Context(), key).Val(); ttl <= 0 {
+			t.Fatalf("%s has no TTL", key)
+		}
+	}
+	for _, request := range m.requests {
+		m.giveUp(t, Token{ID: request.ID}, true)
+	}
+	m.evictHolders(t, true)
+	m.check(t)
+
+	// One more reader sweeps up the shares of a marker that was deleted.
+	reader := Request{Key: machineKey, ID: "last", Terms: Terms{TTL: time.Hour}, Mode: Shared, Permits: 1}
+	m.ask(t, &reader)
+	m.giveUp(t, Token{ID: reader.ID}, true)
+	if left := slices.DeleteFunc(m.keys(t), func(key string) bool { return strings.HasSuffix(key, "fence") }); len(left) > 0 {
+		t.Fatalf("left behind: %q", left)
+	}
+}
+
+func (m *lockMachine) keys(t *rapid.T) []string {
+	keys, err := m.rig.rdb.Keys(t.Context(), "*").Result()
+	mustSucceed(t, err)
+	return slices.DeleteFunc(keys, func(key string) bool { return key == modelClockKey })
+}

@@ -1,0 +1,181 @@
+package protocol
+
+import (
+	"fmt"
+	"slices"
+	"time"
+)
+
+// A lockModel is what the scripts should do to one lock, in plain Go.
+type lockModel struct {
+	now       time.Time
+	lastFence int64
+	grants    []*modelGrant // in the order of their fences
+	places    []*modelPlace // in the order of arrival
+	listening map[string]bool
+	handOffs  []string // published since the last check
+}
+
+type modelGrant struct {
+	Request
+	fence                     int64
+	ends                      time.Time
+	foreign, revoked, cooling bool
+}
+
+type modelPlace struct {
+	Request
+	channel string // empty if it polls
+	asked   time.Time
+	// reserved says that it has had its turn, and gets no other before it asks again.
+	reserved bool
+}
+
+const (
+	modelReservation = time.Second
+	modelPollGap     = 2 * time.Second
+)
+
+func (m *lockModel) advance(d time.Duration) {
+	m.now = m.now.Add(d)
+	m.grants = slices.DeleteFunc(m.grants, func(g *modelGrant) bool { return m.now.After(g.ends) })
+	m.places = slices.DeleteFunc(m.places, func(p *modelPlace) bool { return m.now.Sub(p.asked) >= MaxPlace })
+}
+
+func (m *lockModel) acquire(request Request, channel string) (Verdict, int64) {
+	if own := m.grantOf(request.ID); own != nil {
+		if own.revoked || own.cooling {
+			return RevokedUnseen, 0
+		}
+		m.prolong(own, request.Terms.TTL)
+		m.leave(request.ID)
+		return Granted, own.fence
+	}
+
+	if !m.listening[channel] {
+		channel = ""
+	}
+	place := &modelPlace{Request: request, channel: channel, asked: m.now}
+	if i := m.placeIndex(request.ID); i >= 0 {
+		m.places[i] = place
+	} else {
+		m.places = append(m.places, place)
+	}
+	m.promote(place)
+	if !request.Queue {
+		m.leave(request.ID)
+	}
+	if own := m.grantOf(request.ID); own != nil {
+		return Granted, own.fence
+	}
+	return Locked, 0
+}
+
+func (m *lockModel) renew(token Token, ttl time.Duration) Standing {
+	switch own := m.grantOf(token.ID); {
+	case own == nil || own.fence != token.Fence || own.cooling:
+		return Gone
+	case own.revoked:
+		return Revoked
+	default:
+		m.prolong(own, ttl)
+		return Held
+	}
+}
+
+func (m *lockModel) release(token Token, undo bool) Standing {
+	defer m.promote(nil)
+	if undo {
+		m.leave(token.ID)
+	}
+	own := m.grantOf(token.ID)
+	if own == nil || own.cooling || !undo && own.fence != token.Fence {
+		return Gone
+	}
+	if ends := time.UnixMicro(own.fence).Add(own.Terms.MinHold); !undo && own.Terms.MinHold > 0 && ends.After(m.now) {
+		own.cooling, own.revoked, own.ends = true, false, ends
+	} else {
+		m.free(own)
+	}
+	return Held
+}
+
+func (m *lockModel) evict(seen []*modelGrant, force bool) {
+	for _, grant := range seen {
+		if force {
+			m.free(grant)
+		} else if !grant.cooling && !grant.foreign {
+			grant.revoked = true
+		}
+	}
+	m.promote(nil)
+}
+
+// promote serves the reachable waiters in order, up to the first that the holders do not admit.
+func (m *lockModel) promote(asker *modelPlace) {
+	for _, place := range m.reachable() {
+		if !m.admits(place.Request) {
+			return
+		}
+		m.lastFence = max(m.lastFence+1, m.now.UnixMicro())
+		grant := &modelGrant{Request: place.Request, fence: m.lastFence, ends: place.asked.Add(MaxPlace)}
+		m.grants = append(m.grants, grant)
+		switch {
+		case place == asker:
+			grant.ends = m.now.Add(place.Terms.TTL)
+			m.leave(place.ID)
+		case place.channel == "":
+			grant.ends, place.reserved = m.now.Add(modelReservation), true
+		default:
+			m.handOffs = append(m.handOffs, fmt.Sprintf("%s: %s %d %d", place.channel, place.ID, place.Number, grant.fence))
+			m.leave(place.ID)
+		}
+	}
+}
+
+func (m *lockModel) admits(request Request) bool {
+	permits, limit := request.Permits, request.Limit
+	for _, grant := range m.grants {
+		if grant.Mode != request.Mode || grant.Mode == Exclusive {
+			return false
+		}
+		permits, limit = permits+grant.Permits, min(limit, grant.Limit)
+	}
+	return request.Mode != Semaphore || permits <= limit
+}
+
+func (m *lockModel) reachable() []*modelPlace {
+	return slices.DeleteFunc(slices.Clone(m.places), func(p *modelPlace) bool { return !m.isReachable(p) })
+}
+
+func (m *lockModel) isReachable(place *modelPlace) bool {
+	if place.channel != "" {
+		return m.listening[place.channel]
+	}
+	return !place.reserved && m.now.Sub(place.asked) <= modelPollGap
+}
+
+func (m *lockModel) prolong(grant *modelGrant, ttl time.Duration) {
+	if ends := m.now.Add(ttl); ends.After(grant.ends) {
+		grant.ends = ends
+	}
+}
+
+func (m *lockModel) grantOf(id string) *modelGrant {
+	if i := slices.IndexFunc(m.grants, func(g *modelGrant) bool { return g.ID == id }); i >= 0 {
+		return m.grants[i]
+	}
+	return nil
+}
+
+func (m *lockModel) placeIndex(id string) int {
+	return slices.IndexFunc(m.places, func(p *modelPlace) bool { return p.ID == id })
+}
+
+func (m *lockModel) free(grant *modelGrant) {
+	m.grants = slices.DeleteFunc(m.grants, func(g *modelGrant) bool { return g == grant })
+}
+
+func (m *lockModel) leave(id string) {
+	m.places = slices.DeleteFunc(m.places, func(p *modelPlace) bool { return p.ID == id })
+}
