@@ -46,9 +46,9 @@ func (l *link) start() {
 
 func (l *link) cut() {
 	l.cutOnce.Do(func() {
-		close(l.done)
 		l.client.Close()
 		l.server.Close()
+		close(l.done) // only now, or what is held back could wake and slip through
 		l.proxy.mu.Lock()
 		defer l.proxy.mu.Unlock()
 		delete(l.proxy.links, l)
