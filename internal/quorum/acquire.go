@@ -15,7 +15,7 @@ func (q *Quorum) Acquire(request protocol.Request, done func(protocol.Answer, er
 	touched := make([]bool, len(q.servers))
 	for i, server := range q.servers {
 		q.inLine(request.ID, i, func(bool) {
-			answer, _, err := ask(func(done func(protocol.Answer, error)) { server.Acquire(request, done) })
+			answer, _, err := ask(server, inOrder, func(done func(protocol.Answer, error)) { server.Acquire(request, done) })
 			touched[i] = answer.Verdict != protocol.Locked
 			p.cast(i, answer, err)
 		})
@@ -60,7 +60,7 @@ func (q *Quorum) writeBack(key string, token protocol.Token) error {
 				p.votes <- vote[protocol.Standing]{server: i, value: protocol.Gone} // not the server's word
 				return
 			}
-			standing, _, err := ask(func(done func(protocol.Standing, error)) { server.Adopt(key, token, 0, done) })
+			standing, _, err := ask(server, inOrder, func(done func(protocol.Standing, error)) { server.Adopt(key, token, 0, done) })
 			p.cast(i, standing, err)
 		})
 	}
@@ -83,7 +83,7 @@ func (q *Quorum) undo(request protocol.Request, touched []bool, granted []vote[p
 		q.inLine(request.ID, i, func(bool) {
 			defer close(undone[i])
 			if touched[i] {
-				_, _, _ = ask(func(done func(protocol.Standing, error)) { server.Release(release, done) })
+				_, _, _ = ask(server, inOrder, func(done func(protocol.Standing, error)) { server.Release(release, done) })
 			}
 		})
 	}

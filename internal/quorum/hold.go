@@ -23,7 +23,7 @@ func (q *Quorum) Renew(renewal protocol.Renewal, done func(protocol.Standing, er
 			}
 			q.inLine(id, i, func(ended bool) {
 				if <-decided; carried && !ended {
-					_, _, _ = ask(func(done func(protocol.Standing, error)) { server.Adopt(renewal.Key, renewal.Token, renewal.TTL, done) })
+					_, _, _ = ask(server, inOrder, func(done func(protocol.Standing, error)) { server.Adopt(renewal.Key, renewal.Token, renewal.TTL, done) })
 				}
 			})
 		})
@@ -54,7 +54,7 @@ func (q *Quorum) Release(release protocol.Release, done func(protocol.Standing, 
 	p := newPoll(q, isHeld)
 	for i, server := range q.servers {
 		q.inLine(release.Token.ID, i, func(bool) {
-			standing, resent, err := askInsistently(func(done func(protocol.Standing, error)) { server.Release(release, done) })
+			standing, resent, err := ask(server, insistently, func(done func(protocol.Standing, error)) { server.Release(release, done) })
 			if resent {
 				standing = protocol.Held // the first try may have removed it
 			}

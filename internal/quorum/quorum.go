@@ -22,14 +22,20 @@ const closeLimit = 250 * time.Millisecond
 
 // Quorum is the locks on a set of servers.
 type Quorum struct {
-	servers  []*protocol.Server
+	servers  []*member
 	majority int
 	tasks    transport.Tasks
-	// silent says, for each server, that it has failed or kept a poll waiting, and has not answered since.
-	silent []atomic.Bool
 
 	mu     sync.Mutex
 	grants map[string]*grant // by id, while a request for it is under way
+}
+
+// A member is one of the servers.
+type member struct {
+	*protocol.Server
+	// silent says that it has failed or kept a poll waiting, and has not answered since.
+	silent  atomic.Bool
+	backlog backlog
 }
 
 // New returns the locks on clients whose keys start with prefix. It does no I/O.
@@ -37,14 +43,14 @@ func New(clients []redis.UniversalClient, prefix string) (*Quorum, error) {
 	if len(clients) < 3 {
 		return nil, fmt.Errorf("a quorum needs at least three servers, and has %d", len(clients))
 	}
-	q := &Quorum{majority: len(clients)/2 + 1, silent: make([]atomic.Bool, len(clients)), grants: make(map[string]*grant)}
+	q := &Quorum{majority: len(clients)/2 + 1, grants: make(map[string]*grant)}
 	var addresses []string
 	for i, client := range clients {
 		server, err := protocol.NewServer(client, prefix, &q.tasks)
 		if err != nil {
 			return nil, err
 		}
-		q.servers = append(q.servers, server)
+		q.servers = append(q.servers, &member{Server: server})
 		own := transport.Addresses(client)
 		for _, address := range own {
 			if slices.Contains(addresses, address) {
@@ -76,13 +82,18 @@ func (q *Quorum) Close() {
 	q.tasks.Wait(closeLimit)
 }
 
-// ask sends one server a request, and again if the reply is lost. It never has two in flight, so that a later
-// request for the same grant runs after it.
-func ask[T any](send func(done func(T, error))) (value T, resent bool, err error) {
-	return transport.Resend(context.Background(), transport.Policy{Limit: 10 * time.Second}, send)
-}
+var (
+	// inOrder never has two tries in flight, so that a later request for the same grant runs after them.
+	inOrder = transport.Policy{Limit: 10 * time.Second}
+	// insistently is for requests that are harmless in any order. It does not wait for a silent one to fail.
+	insistently = transport.Policy{Limit: 5 * time.Second, Patience: time.Second}
+)
 
-// askInsistently is for requests that are harmless in any order. It does not wait for a silent one to fail.
-func askInsistently[T any](send func(done func(T, error))) (value T, resent bool, err error) {
-	return transport.Resend(context.Background(), transport.Policy{Limit: 5 * time.Second, Patience: time.Second}, send)
+// ask sends one server a request, and again if the reply is lost.
+func ask[T any](m *member, policy transport.Policy, send func(done func(T, error))) (value T, resent bool, err error) {
+	if err := m.backlog.enter(); err != nil {
+		return value, false, err
+	}
+	defer func() { m.backlog.leave(err == nil) }()
+	return transport.Resend(context.Background(), policy, send)
 }

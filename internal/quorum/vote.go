@@ -36,7 +36,7 @@ func newPoll[T any](q *Quorum, isYes func(T) bool) *poll[T] {
 
 // cast is called once for each server, and does not block.
 func (p *poll[T]) cast(server int, value T, err error) {
-	p.quorum.silent[server].Store(err != nil)
+	p.quorum.servers[server].silent.Store(err != nil)
 	p.votes <- vote[T]{server, value, err}
 }
 
@@ -92,7 +92,7 @@ func (p *poll[T]) count(enough func() bool) {
 		case <-impatient:
 			for server, counted := range p.counted {
 				if !counted {
-					p.quorum.silent[server].Store(true)
+					p.quorum.servers[server].silent.Store(true)
 				}
 			}
 			return
@@ -102,7 +102,7 @@ func (p *poll[T]) count(enough func() bool) {
 
 func (p *poll[T]) restAreSilent() bool {
 	for server, counted := range p.counted {
-		if !counted && !p.quorum.silent[server].Load() {
+		if !counted && !p.quorum.servers[server].silent.Load() {
 			return false
 		}
 	}
