@@ -96,11 +96,15 @@ func (o observed) collect() (counts map[string]int64, seconds map[string]float64
 	return counts, seconds
 }
 
+// wantCounts waits, since a holder hears of a loss before the observers do.
 func (o observed) wantCounts(want map[string]int64) {
 	o.t.Helper()
-	if got, _ := o.collect(); !maps.Equal(got, want) {
-		o.t.Errorf("got  %v\nwant %v", got, want)
-	}
+	var got map[string]int64
+	defer func() { o.t.Logf("got  %v\nwant %v", got, want) }()
+	testenv.Eventually(o.t, "the counts", func() bool {
+		got, _ = o.collect()
+		return maps.Equal(got, want)
+	})
 }
 
 func nothing(context.Context, *holdfast.Lease) error { return nil }
