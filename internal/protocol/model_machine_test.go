@@ -219,6 +219,7 @@ func (m *lockMachine) check(t *rapid.T) {
 	m.advance(t, time.Millisecond)
 	snapshot := m.status(t)
 	m.checkHolders(t, snapshot.Holders)
+	m.checkMarker(t)
 	m.checkWaiters(t, snapshot.Waiters)
 	if got := m.rig.handOffs(t); !slices.Equal(got, m.model.handOffs) {
 		t.Fatalf("hand-offs are %q, want %q", got, m.model.handOffs)
@@ -248,6 +249,17 @@ func (m *lockMachine) checkHolders(t *rapid.T, got []Holder) {
 	}
 	if !slices.Equal(got, want) {
 		t.Fatalf("holders are\n%+v, want\n%+v", got, want)
+	}
+}
+
+// checkMarker checks that the lock key lasts as long as the longest share. The slack is for reading its TTL.
+func (m *lockMachine) checkMarker(t *rapid.T) {
+	if len(m.model.grants) == 0 || m.model.grants[0].Mode == Exclusive {
+		return
+	}
+	longest := slices.MaxFunc(m.model.grants, func(a, b *modelGrant) int { return a.ends.Compare(b.ends) })
+	if off := m.rig.rdb.PTTL(t.Context(), machineKey).Val() - time.Until(longest.ends); off.Abs() > time.Minute {
+		t.Fatalf("the lock key ends %s after its longest share", off)
 	}
 }
 
