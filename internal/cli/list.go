@@ -89,6 +89,7 @@ func searchedText(ctx context.Context, b *backend) string {
 func (c *listCommand) print(found <-chan holdfast.Status, searched string) (count int, err error) {
 	var progress statusLine
 	rows := newTable("STATE", "MODE", "LEFT", "WAITING", "OWNER", "NAME")
+	rows.widths = []int{7, 9, 9, 7, 24, 4} // room for later rows, since printed ones cannot move
 	began := time.Now()
 	refresh := time.Tick(listRefresh)
 	for err == nil {
@@ -106,8 +107,10 @@ func (c *listCommand) print(found <-chan holdfast.Status, searched string) (coun
 				addLock(rows, status)
 			}
 		case <-refresh:
-			progress.erase()
-			err = rows.flush()
+			if len(rows.rows) > 0 {
+				progress.erase()
+				err = rows.flush()
+			}
 			progress.showf("scanning %s for %v, %d found so far", searched, time.Since(began).Truncate(time.Second), count)
 		}
 	}
