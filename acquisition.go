@@ -222,6 +222,8 @@ func (a *acquisition) nextRequest(answer protocol.Answer, now time.Time) time.Ti
 	}
 	switch {
 	case answer.Notified:
+	case answer.Pause > 0:
+		gap = min(gap, answer.Pause)
 	case answer.Position == 0:
 		gap = min(gap, transport.Jitter(min(2*time.Millisecond<<min(a.headPolls, 5), headPollGap)))
 		a.headPolls++

@@ -63,6 +63,8 @@ type Answer struct {
 	// Notified says that a notice will announce the waiter's turn, so it need not poll.
 	Notified    bool
 	LastSuccess string
+	// Pause, if set, is how long to stay away in place of polling: quorum contenders have collided.
+	Pause time.Duration
 }
 
 // Acquire sends one request.
@@ -87,8 +89,8 @@ func (c *acquireCall) Command(route transport.Route) transport.Command {
 	if !route.Inbox.Proven {
 		unproven = "1"
 	}
-	keys := c.server.scriptKeys(r.Key, route.Slotted)
-	args := []string{r.ID, r.Terms.String(), millis(r.Terms.TTL), r.Mode, strconv.Itoa(r.Permits), strconv.Itoa(r.Limit),
+	keys, terms := c.server.scriptKeys(r.Key, route.Slotted), r.Terms.encoded()
+	args := []string{r.ID, terms.text, terms.ttl, r.Mode, strconv.Itoa(r.Permits), strconv.Itoa(r.Limit),
 		number, route.Inbox.Channel, unproven}
 	if r.Window > 0 {
 		keys = append(keys, sideKey(r.Key, recordKind))

@@ -8,7 +8,7 @@ import (
 
 // merge joins the calls that may turn out uncontended into one call of the batch script.
 func (s *Server) merge(calls []transport.Call) (merged transport.Merged, others []transport.Call) {
-	var acquires, releases []transport.Call
+	acquires, releases := make([]transport.Call, 0, len(calls)), make([]transport.Call, 0, len(calls))
 	for _, call := range calls {
 		if c, ok := call.(*acquireCall); ok && c.request.Mode == Exclusive && c.request.Number == 1 && c.request.Window == 0 {
 			acquires = append(acquires, c)
@@ -24,15 +24,19 @@ func (s *Server) merge(calls []transport.Call) (merged transport.Merged, others 
 
 	joined := append(acquires, releases...)
 	keys := make([]string, 1+2*len(joined))
-	args := make([]string, 0, 1+3*len(acquires)+len(releases))
-	keys[0], args = s.fence, append(args, strconv.Itoa(len(acquires)))
+	args := make([]string, 1+len(joined))
+	keys[0], args[0] = s.fence, strconv.Itoa(len(acquires))
+	var previous Terms
 	for i, call := range joined {
 		keys[1+i], keys[1+len(joined)+i] = call.Key(), sideKey(call.Key(), "places")
 		switch c := call.(type) {
 		case *acquireCall:
-			args = append(args, c.request.ID, c.request.Terms.String(), millis(c.request.Terms.TTL))
+			if args[1+i] = c.request.ID; c.request.Terms != previous {
+				previous = c.request.Terms
+				args[1+i] += ":" + previous.encoded().text
+			}
 		case *releaseCall:
-			args = append(args, c.release.Token.String())
+			args[1+i] = c.release.Token.String()
 		}
 	}
 	return transport.Merged{
@@ -43,13 +47,13 @@ func (s *Server) merge(calls []transport.Call) (merged transport.Merged, others 
 }
 
 func settle(calls []transport.Call, reply []string) (rest []transport.Call) {
-	if len(reply) != 2 || len(reply[1]) != len(calls) {
+	if len(reply) == 0 {
 		return calls
 	}
-	fence, outcomes := parseInt(reply[0]), reply[1]
+	fence, undone := parseInt(reply[0]), reply[1:]
 	for i, call := range calls {
-		if outcomes[i] != '1' {
-			rest = append(rest, call)
+		if len(undone) > 0 && parseInt(undone[0]) == int64(i+1) {
+			rest, undone = append(rest, call), undone[1:]
 			continue
 		}
 		switch c := call.(type) {

@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 )
 
@@ -41,11 +42,26 @@ func (t Token) String() string {
 	if t.Share {
 		state = "s:"
 	}
-	return valuePrefix + state + t.ID + ":" + strconv.FormatInt(t.Fence, 10) + ":" + t.Terms.String()
+	var digits [20]byte
+	return valuePrefix + state + t.ID + ":" + string(strconv.AppendInt(digits[:0], t.Fence, 10)) + ":" + t.Terms.encoded().text
 }
 
-func (t Terms) String() string {
-	return millis(t.TTL) + ":" + millis(t.MinHold) + ":" + escapeOwner(t.Owner)
+type encodedTerms struct {
+	terms     Terms
+	text, ttl string
+}
+
+// lastTerms saves encoding the same terms for every request, which would be a tenth of the client's work.
+var lastTerms atomic.Pointer[encodedTerms]
+
+func (t Terms) encoded() *encodedTerms {
+	last := lastTerms.Load()
+	if last == nil || last.terms != t {
+		ttl := millis(t.TTL)
+		last = &encodedTerms{terms: t, text: ttl + ":" + millis(t.MinHold) + ":" + escapeOwner(t.Owner), ttl: ttl}
+		lastTerms.Store(last)
+	}
+	return last
 }
 
 // escapeOwner leaves only characters that mean nothing to a shell. The owner is the last field, so its

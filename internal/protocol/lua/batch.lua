@@ -1,37 +1,46 @@
 -- Uncontended exclusive acquires and releases of many locks at once.
 -- KEYS: fence, then the lock of each acquire and each release, then the places key of each in the same order.
--- ARGV: the number of acquires; id, terms and ttl for each acquire; the token for each release.
--- Replies {fence, outcomes}: a character for each request, '1' if it is done and '0' if it must go alone.
+-- ARGV: the number of acquires; for each acquire its id, followed by ":terms" where those differ from the
+--       last; for each release its token.
+-- Replies with the fence, then the number (from 1) of each request that is not done and must go alone.
 
-local total, acquires = (#KEYS - 1) / 2, tonumber(ARGV[1])
-local anyone_waits = redis.call('EXISTS', unpack(KEYS, total + 2)) > 0
-local outcomes = {}
+-- Locals, because this loop is the server's hottest and each global costs a lookup.
+local call, find, keys, args = redis.call, string.find, KEYS, ARGV
+local total, acquires = #args - 1, tonumber(args[1])
+local anyone_waits = call('EXISTS', unpack(keys, total + 2)) > 0
 
 local function is_wanted(i)
-  return anyone_waits and redis.call('EXISTS', KEYS[total + 1 + i]) == 1
+  return call('EXISTS', keys[total + 1 + i]) == 1
 end
 
 -- The names differ, so one fence serves them all. A full server refuses it, and the releases still go ahead.
-local fence = acquires > 0 and new_fence(KEYS[1]) or ''
-local fenced = acquires > 0 and not redis.pcall('SET', KEYS[1], fence, 'PX', FENCE_TTL_MS).err
+local fence = acquires > 0 and new_fence(keys[1]) or ''
+local fenced = acquires > 0 and not redis.pcall('SET', keys[1], fence, 'PX', FENCE_TTL_MS).err
+local reply, terms, ttl = {fence}, nil, nil
 for i = 1, acquires do
-  local id, terms, ttl = ARGV[3 * i - 1], ARGV[3 * i], ARGV[3 * i + 1]
-  local granted = fenced and not is_wanted(i)
-    and redis.call('SET', KEYS[1 + i], grant_value('h', id, fence, terms), 'NX', 'PX', ttl)
-  outcomes[i] = granted and '1' or '0'
+  local id = args[1 + i]
+  if find(id, ':', 1, true) then
+    id, terms, ttl = string.match(id, '^(%w+):((%d+).*)$')
+  end
+  if not fenced or anyone_waits and is_wanted(i)
+    or not call('SET', keys[1 + i], grant_value('h', id, fence, terms), 'NX', 'PX', ttl) then
+    reply[#reply + 1] = i
+  end
 end
 
 -- The deletion comes last, so that a script that fails has released nothing.
 if total > acquires then
-  local values, freed = redis.call('MGET', unpack(KEYS, acquires + 2, total + 1)), {}
+  local values, freed, count = call('MGET', unpack(keys, acquires + 2, total + 1)), {}, 0
   for i = acquires + 1, total do
-    outcomes[i] = '0'
-    if values[i - acquires] == ARGV[2 * acquires + 1 + i] and not is_wanted(i) then
-      outcomes[i], freed[#freed + 1] = '1', KEYS[1 + i]
+    if values[i - acquires] ~= args[1 + i] or anyone_waits and is_wanted(i) then
+      reply[#reply + 1] = i
+    else
+      count = count + 1
+      freed[count] = keys[1 + i]
     end
   end
-  if #freed > 0 then
-    redis.call('DEL', unpack(freed))
+  if count > 0 then
+    call('DEL', unpack(freed))
   end
 end
-return {fence, table.concat(outcomes)}
+return reply
