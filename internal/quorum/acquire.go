@@ -2,6 +2,7 @@ package quorum
 
 import (
 	"errors"
+	"math/rand/v2"
 	"time"
 
 	"github.com/holdfast-go/holdfast/internal/protocol"
@@ -45,9 +46,20 @@ func (q *Quorum) decide(request protocol.Request, p *poll[protocol.Answer]) (pro
 		return protocol.Answer{Verdict: protocol.Granted, Fence: token.Fence}, nil
 	case p.defeated() || p.quorate():
 		refusal := p.no[0].value
-		return protocol.Answer{Verdict: protocol.Locked, Owner: refusal.Owner, Remaining: refusal.Remaining, Change: refusal.Change}, nil
+		answer := protocol.Answer{Verdict: protocol.Locked, Owner: refusal.Owner, Remaining: refusal.Remaining, Change: refusal.Change}
+		if len(p.yes) > 0 {
+			answer.Pause = pauseAfterSplit(request.Number, time.Since(p.began))
+		}
+		return answer, nil
 	}
 	return protocol.Answer{}, p.err()
+}
+
+// pauseAfterSplit thins out the contenders. While each server is taken again as soon as an attempt is undone, none
+// gets a majority, so the pause is in units of how long an attempt takes.
+func pauseAfterSplit(attempts int, took time.Duration) time.Duration {
+	const maxPause = 2 * time.Second
+	return 1 + rand.N(min(took<<min(1+attempts, 7), maxPause)+1)
 }
 
 // writeBack stores the fence on a majority that still has this grant. Any later majority shares a server with
