@@ -258,13 +258,18 @@ func TestAClusterNodeThatIsDownDelaysNoOther(t *testing.T) {
 	defer cancel()
 	useBoth := func() {
 		t.Helper()
-		for range 30 {
-			for range 10 {
-				wg.Go(func() { _, _ = locks.Status(ctx, stuck) })
-			}
+		for range 20 {
 			began := time.Now()
 			lease := hold(t, locks, free)
-			must(t, errors.Join(lease.Renew(ctx), lease.Release(ctx)))
+			renewals := make(chan error, 10)
+			for range cap(renewals) { // in turns, so that batches are mixed
+				wg.Go(func() { _, _ = locks.Status(ctx, stuck) })
+				wg.Go(func() { renewals <- lease.Renew(ctx) })
+			}
+			for range cap(renewals) {
+				must(t, <-renewals)
+			}
+			must(t, lease.Release(ctx))
 			wantPrompt(t, "a lock on another node", began)
 		}
 	}
