@@ -41,6 +41,7 @@ type store interface {
 type Client struct {
 	store          store
 	isQuorum       bool
+	isOpaque       bool // the Redis client does not tell whether it is a cluster's
 	prefix, suffix string
 	defaults       settings
 	observers      []func(Event)
@@ -62,7 +63,8 @@ func New(rdb redis.UniversalClient, opts ...ClientOption) (*Client, error) {
 	if c.store, err = protocol.NewServer(rdb, c.prefix, &c.tasks); err != nil {
 		return nil, invalid(err.Error())
 	}
-	return c, nil
+	c.isOpaque = transport.Opaque(rdb)
+	return c.checked()
 }
 
 // NewQuorum returns a client whose locks are held on a majority of three or more independent servers (Redlock).
@@ -80,10 +82,7 @@ func NewQuorum(servers []redis.UniversalClient, opts ...ClientOption) (*Client, 
 		return nil, invalid(err.Error())
 	}
 	c.isQuorum = true
-	if _, err := c.settingsFor(nil); err != nil {
-		return nil, err
-	}
-	return c, nil
+	return c.checked()
 }
 
 func newClient(opts []ClientOption) (*Client, error) {
@@ -97,8 +96,15 @@ func newClient(opts []ClientOption) (*Client, error) {
 	if strings.Contains(c.prefix, protocol.Reserved) || strings.Contains(c.suffix, protocol.Reserved) {
 		return nil, invalid(fmt.Sprintf("a prefix or suffix may not contain %q", protocol.Reserved))
 	}
-	_, err := c.settingsFor(nil)
-	return c, err
+	return c, nil
+}
+
+// checked returns the client if its defaults would do for a call.
+func (c *Client) checked() (*Client, error) {
+	if _, err := c.settingsFor(nil); err != nil {
+		return nil, err
+	}
+	return c, nil
 }
 
 // Close withdraws the client's waiters, ends its leases' contexts with [ErrClosed] and stops renewing them.
@@ -174,6 +180,8 @@ func (c *Client) configure(s *settings, opts []Option) error {
 		return unsupportedOnQuorum(string(s.mode()) + " locks")
 	case c.isQuorum && s.replicas > 0:
 		return unsupportedOnQuorum("waiting for replicas")
+	case c.isOpaque && s.replicas > 0:
+		return invalid("waiting for replicas needs the *redis.Client or *redis.ClusterClient itself, and not a wrapper that hides it")
 	}
 	return nil
 }

@@ -197,9 +197,8 @@ func TestClientsThatCannotVouchForALockAreRefused(t *testing.T) {
 		{(*redis.Client)(nil), "nil"},
 		{ring, "moves keys between shards"},
 		{new(redis.MultiDBClient), "switches between databases"},
-		{pipeliner, "*redis.AutoPipeliner hides what it connects to"},
-		{opaqueWrapper{cluster}, "hides what it connects to"},
-		{ringWrapper{ring}, "hides what it connects to"},
+		{pipeliner, "batches by itself"},
+		{ringWrapper{ring}, "moves keys between shards"},
 	} {
 		_, err := holdfast.New(refused.rdb)
 		wantError(t, err, holdfast.ErrInvalid)
@@ -209,6 +208,11 @@ func TestClientsThatCannotVouchForALockAreRefused(t *testing.T) {
 		wantText(t, err, refused.text)
 	}
 	must(t, hold(t, newLocks(t, singleWrapper{server.Client()}), "job").Release(t.Context()))
+
+	opaque := newLocks(t, opaqueWrapper{server.Client()})
+	must(t, hold(t, opaque, "job").Release(t.Context()))
+	_, err = opaque.TryAcquire(t.Context(), "job", holdfast.WithReplicas(1))
+	wantError(t, err, holdfast.ErrInvalid)
 }
 
 func TestAClosedRedisClientFailsAtOnce(t *testing.T) {

@@ -2,7 +2,6 @@ package transport
 
 import (
 	"errors"
-	"fmt"
 	"reflect"
 	"strings"
 
@@ -19,15 +18,23 @@ func checkClient(rdb redis.UniversalClient) error {
 		return errors.New("the Redis client is nil")
 	}
 	switch rdb.(type) {
-	case *redis.Ring:
+	case interface{ Options() *redis.RingOptions }:
 		return errors.New("a *redis.Ring moves keys between shards when one is down, which would give a lock two holders")
 	case *redis.MultiDBClient:
 		return errors.New("a *redis.MultiDBClient switches between databases, which would give a lock two holders")
-	case singleClient, clusterClient:
-		return nil
+	case *redis.AutoPipeliner:
+		return errors.New("holdfast batches by itself: pass the client that the *redis.AutoPipeliner was made from")
 	}
-	// It may stand for a Ring, or for a cluster, where WAIT and SCAN would go to any node.
-	return fmt.Errorf("a %T hides what it connects to: pass the *redis.Client or *redis.ClusterClient inside it", rdb)
+	return nil
+}
+
+// Opaque reports whether rdb is a wrapper that may hide a cluster, where WAIT would go to any node.
+func Opaque(rdb redis.UniversalClient) bool {
+	switch rdb.(type) {
+	case singleClient, clusterClient:
+		return false
+	}
+	return true
 }
 
 // Addresses returns the addresses that rdb was configured with, as far as it tells.
