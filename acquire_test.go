@@ -82,6 +82,24 @@ func TestCancelledAcquireReturnsAtOnceAndIsUndone(t *testing.T) {
 	}
 }
 
+func TestRequestThatArrivesAfterTheReleaseTakesNothing(t *testing.T) {
+	t.Parallel()
+	for _, readTimeout := range []time.Duration{time.Second, -1} {
+		server := testenv.NewServer(t)
+		proxy := testenv.NewProxy(t, server.Addr())
+		rdb := redis.NewClient(&redis.Options{Addr: proxy.Addr(), ReadTimeout: readTimeout})
+		t.Cleanup(func() { rdb.Close() })
+		locks := newLocks(t, rdb, holdfast.WithTTL(6*time.Second))
+
+		straggler := proxy.HoldRequests(testenv.First(1, testenv.Script))
+		must(t, locks.Do(t.Context(), "job", nothing))
+		before := scriptCalls(t, server)
+		straggler.Lift()
+		testenv.Eventually(t, "the straggler to arrive", func() bool { return scriptCalls(t, server) > before })
+		hold(t, locks, "job")
+	}
+}
+
 func TestGrantThatExpiredOnItsWayIsNotReturned(t *testing.T) {
 	t.Parallel()
 	server := testenv.NewServer(t)

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/holdfast-go/holdfast/internal/protocol"
@@ -23,8 +24,8 @@ const (
 // errAlreadyDone ends the acquisition of a run-once job that needs no run.
 var errAlreadyDone = errors.New("holdfast: the job has already run")
 
-// An acquisition is one call's way to a lease. It repeats one idempotent request, with at most one in flight:
-// that request takes a place in the queue, keeps it, recovers a lost notice and confirms a grant.
+// An acquisition is one call's way to a lease. It repeats one idempotent request, and listens to the latest
+// only: that request takes a place in the queue, keeps it, recovers a lost notice and confirms a grant.
 // Only the caller's goroutine touches it.
 type acquisition struct {
 	client   *Client
@@ -34,16 +35,19 @@ type acquisition struct {
 	request  protocol.Request
 	replies  chan reply
 	notices  chan string
+	// stragglers counts the requests that were given up on and may still reach the server. It is nil if there were none.
+	stragglers *atomic.Int32
 
-	began, sent, answered time.Time
-	due                   time.Time // of the next request; unused while one is in flight
-	inFlight              bool
-	askAgain              bool // a notice came while the request was in flight
-	needsUndo             bool // the server may hold something under the request's id
-	contended             bool
-	failures, headPolls   int
-	refusal               *LockedError // from the latest reply, unless that was a fault
-	fault                 error
+	began, sent         time.Time
+	silentSince         time.Time // when the first request since the last usable answer was sent
+	due                 time.Time // of the next request, even if the one in flight is still unanswered then
+	inFlight            bool
+	askAgain            bool // a notice came while the request was in flight
+	needsUndo           bool // the server may hold something under the request's id
+	contended           bool
+	failures, headPolls int
+	refusal             *LockedError // from the latest reply, unless that was a fault
+	fault               error
 }
 
 type reply struct {
@@ -66,7 +70,7 @@ func (c *Client) newAcquisition(ctx context.Context, name string, s *settings) (
 	}
 	now := time.Now()
 	return &acquisition{
-		client: c, ctx: ctx, name: name, settings: s, began: now, answered: now,
+		client: c, ctx: ctx, name: name, settings: s, began: now, silentSince: now,
 		replies: make(chan reply, 1), notices: make(chan string, 1),
 		request: protocol.Request{
 			Key: key, Terms: protocol.Terms{TTL: s.ttl, MinHold: s.minHold, Owner: s.owner},
@@ -94,7 +98,7 @@ func (a *acquisition) run() (*Lease, error) {
 	}
 	a.emit(lease.Context(), Event{Kind: EventGranted, Fence: lease.Fence(), Expiry: lease.expiry})
 	if !lease.start() {
-		a.client.undo(a.request.Key, a.request.ID)
+		a.undo()
 		return nil, ErrClosed
 	}
 	return lease, nil
@@ -126,7 +130,7 @@ func (a *acquisition) wait() (lease *Lease, err error) {
 		if lease != nil || err != nil {
 			return lease, err
 		}
-		if !a.inFlight && !time.Now().Before(a.due) {
+		if !time.Now().Before(a.due) {
 			a.send()
 		}
 		timer.Reset(time.Until(a.nextWake()))
@@ -134,11 +138,33 @@ func (a *acquisition) wait() (lease *Lease, err error) {
 }
 
 func (a *acquisition) send() {
+	now := time.Now()
+	if a.inFlight {
+		a.abandonRequest()
+	} else if a.refusal != nil {
+		a.silentSince = now
+	}
 	a.request.Number++
-	a.sent, a.inFlight, a.askAgain = time.Now(), true, false
+	a.sent, a.inFlight, a.askAgain, a.due = now, true, false, now.Add(a.patience(now))
 	replies := a.replies
 	a.client.store.Acquire(a.request, func(answer protocol.Answer, err error) { replies <- reply{answer, err} })
 }
+
+// patience is how long a request may go unanswered before another replaces it. One dead connection must not
+// cost the place in the queue, whatever the Redis client's read timeout.
+func (a *acquisition) patience(now time.Time) time.Duration {
+	if a.client.isQuorum {
+		// It resends by itself, and the undoing of a replaced attempt could free the grant of the next.
+		return silenceLimit
+	}
+	least := answerAllowance
+	if a.settings.replicas > 0 {
+		least += transport.MaxReplicaWait
+	}
+	return max(a.heartbeat(), least, now.Sub(a.silentSince))
+}
+
+func (a *acquisition) heartbeat() time.Duration { return min(a.settings.ttl, protocol.MaxPlace) / 3 }
 
 // takeNewID starts afresh. An id that has been undone is never used again, so a late undo frees nothing.
 func (a *acquisition) takeNewID() {
@@ -152,10 +178,13 @@ func (a *acquisition) takeNewID() {
 }
 
 func (a *acquisition) onReply(answer protocol.Answer, err error) (*Lease, error) {
-	a.inFlight = false
-	if answer.Spent {
+	a.inFlight, a.due = false, time.Time{}
+	switch {
+	case answer.Spent:
 		a.takeNewID()
-	} else if err != nil && !transport.Unreached(err) || answer.Verdict == protocol.Granted || answer.Verdict == protocol.Locked && a.request.Queue {
+	case transport.Abandoned(err):
+		a.addStraggler()
+	case err != nil && !transport.Unreached(err), answer.Verdict == protocol.Granted, answer.Verdict == protocol.Locked && a.request.Queue:
 		a.needsUndo = true
 	}
 
@@ -167,7 +196,7 @@ func (a *acquisition) onReply(answer protocol.Answer, err error) (*Lease, error)
 	case answer.Verdict == protocol.Done:
 		return nil, errAlreadyDone
 	case answer.Verdict == protocol.RevokedUnseen:
-		a.client.undo(a.request.Key, a.request.ID)
+		a.undo()
 		a.takeNewID()
 		return nil, a.onFault(errors.New("the grant was revoked on its way"))
 	}
@@ -186,18 +215,22 @@ func (a *acquisition) onNotice(notice string) *Lease {
 	if isHandOff && number == a.request.Number && !needsConfirming && checkFresh(a.sent, s.ttl, s.grace) == nil {
 		return a.lease(fence)
 	}
-	a.askAgain, a.due = true, time.Time{}
+	if a.askAgain = true; !a.inFlight {
+		a.due = time.Time{}
+	}
 	return nil
 }
 
 func (a *acquisition) lease(fence int64) *Lease {
 	token := protocol.Token{ID: a.request.ID, Fence: fence, Share: a.settings.mode() != ModeExclusive, Terms: a.request.Terms}
-	return a.client.newLease(a.ctx, a.name, a.request.Key, token, a.settings, a.sent)
+	lease := a.client.newLease(a.ctx, a.name, a.request.Key, token, a.settings, a.sent)
+	lease.stragglers = a.stragglers
+	return lease
 }
 
 func (a *acquisition) onRefusal(answer protocol.Answer) error {
 	now := time.Now()
-	a.answered, a.failures, a.fault = now, 0, nil
+	a.failures, a.fault = 0, nil
 	a.refusal = &LockedError{Name: a.name, Owner: answer.Owner, Remaining: answer.Remaining}
 	first := !a.contended
 	a.contended = true
@@ -216,7 +249,7 @@ func (a *acquisition) onRefusal(answer protocol.Answer) error {
 
 // nextRequest is at the next heartbeat or poll, or when a holder's time runs out.
 func (a *acquisition) nextRequest(answer protocol.Answer, now time.Time) time.Time {
-	gap := a.sent.Add(min(a.settings.ttl, protocol.MaxPlace) / 3).Sub(now)
+	gap := a.sent.Add(a.heartbeat()).Sub(now)
 	if answer.Change >= 0 {
 		gap = min(gap, answer.Change+time.Millisecond)
 	}
@@ -248,28 +281,31 @@ func (a *acquisition) onTimer() error {
 	switch {
 	case now.Before(a.deadline()):
 		return nil
-	case a.refusal != nil && now.Sub(a.answered) < silenceLimit:
+	case a.refusal != nil && now.Sub(a.began) >= a.settings.wait:
 		return a.refusal
 	case a.fault != nil:
 		return failed("acquire", a.name, a.fault)
 	}
-	return failed("acquire", a.name, fmt.Errorf("no answer within %s", rounded(now.Sub(a.sent))))
+	return failed("acquire", a.name, fmt.Errorf("no answer within %s", rounded(now.Sub(a.silentSince))))
 }
 
 // deadline is when the wait or the patience with a silent server ends.
 func (a *acquisition) deadline() time.Time {
-	wait := a.settings.wait
-	if a.refusal == nil {
+	wait, silence := a.settings.wait, a.silentSince.Add(silenceLimit)
+	switch {
+	case a.refusal == nil:
 		wait = max(wait, answerAllowance)
+	case !a.inFlight:
+		silence = time.Now().Add(silenceLimit) // the server owes no answer, however long this process was paused
 	}
-	if silence := a.answered.Add(silenceLimit); !a.request.Queue || silence.Sub(a.began) < wait {
+	if !a.request.Queue || silence.Sub(a.began) < wait {
 		return silence
 	}
 	return a.began.Add(wait)
 }
 
 func (a *acquisition) nextWake() time.Time {
-	if deadline := a.deadline(); a.inFlight || deadline.Before(a.due) {
+	if deadline := a.deadline(); deadline.Before(a.due) {
 		return deadline
 	}
 	return a.due

@@ -4,8 +4,6 @@ import (
 	"context"
 	"fmt"
 	"iter"
-	"maps"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -51,6 +49,8 @@ type Client struct {
 	mu     sync.Mutex
 	closed chan struct{} // closed under mu
 	leases map[*Lease]struct{}
+	// watchingClock says that a call of checkClock is pending.
+	watchingClock bool
 }
 
 // New returns a client for the locks on rdb: a single server, a Sentinel group or a cluster. It does no I/O.
@@ -115,10 +115,9 @@ func (c *Client) Close() error {
 	if !c.isClosed() {
 		close(c.closed)
 	}
-	leases := slices.Collect(maps.Keys(c.leases))
 	c.mu.Unlock()
 
-	for _, lease := range leases {
+	for _, lease := range c.heldLeases() {
 		_ = lease.end(ErrClosed)
 	}
 	c.store.Close()
@@ -133,23 +132,6 @@ func (c *Client) isClosed() bool {
 	default:
 		return false
 	}
-}
-
-// track reports false if the client is closed.
-func (c *Client) track(lease *Lease) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.isClosed() {
-		return false
-	}
-	c.leases[lease] = struct{}{}
-	return true
-}
-
-func (c *Client) untrack(lease *Lease) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	delete(c.leases, lease)
 }
 
 // keyFor checks a name and returns its key.

@@ -20,6 +20,8 @@ func (c *leaseContext) Value(key any) any {
 
 // FromContext returns the lease on name that ctx descends from, if it is still held. Locks are not re-entrant,
 // so code that may be called under the lock asks here before it acquires.
+//
+// It goes by the name alone: check [Lease.Mode], and give the locks of different clients different names.
 func FromContext(ctx context.Context, name string) (*Lease, bool) {
 	for {
 		nearest, ok := ctx.Value(leaseKey(name)).(*leaseContext)

@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/holdfast-go/holdfast/internal/transport"
 )
 
@@ -100,4 +102,9 @@ func failed(action, name string, cause error) error {
 		return newError(text, ErrRejected, cause)
 	}
 	return newError(text, ErrUnavailable, cause)
+}
+
+// isOutage reports whether err may go away while the program runs.
+func isOutage(err error) bool {
+	return errors.Is(err, ErrUnavailable) && !errors.Is(err, redis.ErrClosed)
 }

@@ -33,12 +33,11 @@ func Example() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer locks.Close()
-
 	err = locks.Do(ctx, "user:42", func(ctx context.Context, lease *holdfast.Lease) error {
 		return charge(ctx, lease.Fence()) // ctx ends if the lock is lost
 	})
 	fmt.Println(err)
+	locks.Close()
 	// Output:
 	// charged under a fence: true
 	// <nil>

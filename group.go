@@ -77,7 +77,7 @@ func (g *Group) abandon() {
 		if errors.Is(lease.end(ErrReleased), ErrReleased) {
 			lease.emit(EventReleased, nil)
 		}
-		undos[i] = lease.client.undo(lease.key, lease.token.ID)
+		undos[i] = lease.client.undo(lease.key, lease.token.ID, straggling(lease.stragglers))
 	}
 	awaitUndos(undos...)
 }

@@ -96,11 +96,29 @@ func TestDeadWaitersArePassedOver(t *testing.T) {
 	live := startAcquire(t, s.direct, "job")
 	awaitNotifiable(t, s.rdb, "job", 51)
 
+	s.proxy.HoldRequests(nil) // or they would notice the first cut connection, and say so on another
 	s.proxy.Refuse()
 	s.proxy.Cut()
 	testenv.Eventually(t, "the server to miss them", func() bool { return len(s.rdb.PubSubChannels(t.Context(), "*").Val()) == 1 })
 	must(t, s.lease.Release(t.Context()))
 	live.granted(atOnce)
+	s.proxy.Heal()
+}
+
+func TestSleeperGetsInBehindDeadWaitersThatPolled(t *testing.T) {
+	t.Parallel()
+	s := newHandOffScene(t)
+	s.proxy.HoldSubscribers()
+	for range 3 {
+		startAcquire(t, s.remote, "job")
+	}
+	awaitWaiters(t, s.direct, "job", 3)
+	live := startAcquire(t, s.direct, "job")
+	awaitNotifiable(t, s.rdb, "job", 1)
+
+	s.proxy.HoldRequests(nil)
+	must(t, s.lease.Release(t.Context()))
+	live.granted(atOnce + time.Second) // after two or three reservations of a second
 	s.proxy.Heal()
 }
 
@@ -114,6 +132,7 @@ func TestWaiterThatWasPassedOverKeepsItsPlace(t *testing.T) {
 	third := startAcquire(t, s.direct, "job")
 	awaitNotifiable(t, s.rdb, "job", 3)
 
+	s.proxy.HoldRequests(nil)
 	s.proxy.Refuse()
 	s.proxy.Cut()
 	testenv.Eventually(t, "the server to miss it", func() bool { return len(s.rdb.PubSubChannels(t.Context(), "*").Val()) == 1 })

@@ -33,7 +33,7 @@ func (c *Client) Lead(ctx context.Context, name string, fn func(context.Context,
 				return joinErrors(workErr, leaseErr)
 			}
 			failures, began = 0, time.Now()
-		case ctx.Err() != nil, time.Since(began) >= s.wait, !errors.Is(err, ErrUnavailable), errors.Is(err, ErrRejected) && !admitted:
+		case ctx.Err() != nil, time.Since(began) >= s.wait, !isOutage(err), errors.Is(err, ErrRejected) && !admitted:
 			return err
 		default:
 			failures++

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/holdfast-go/holdfast/internal/protocol"
@@ -20,6 +21,8 @@ type Lease struct {
 	granted   time.Time
 	ctx       leaseContext
 	cancel    context.CancelCauseFunc
+	// stragglers are the acquisition's. One that arrived after the release would take the lock for nobody.
+	stragglers *atomic.Int32
 
 	// mu guards the fields below. It is never held during I/O, so no stuck request can delay the end.
 	mu         sync.Mutex
@@ -61,6 +64,9 @@ func (l *Lease) start() bool {
 
 // Name returns the lock's name, without the client's prefix and suffix.
 func (l *Lease) Name() string { return l.name }
+
+// Mode returns the way in which the lock is held.
+func (l *Lease) Mode() Mode { return l.settings.mode() }
 
 // Token returns shell-safe text that identifies this grant to [Client.Resume] and [Client.Release].
 // While an exclusive lock is held it is the key's exact value.
@@ -120,7 +126,7 @@ func (l *Lease) tick() {
 	}
 	now := time.Now()
 	l.mu.Lock()
-	renew := l.cause == nil && l.settings.autoRenew && !now.Before(l.renewAt)
+	renew := l.cause == nil && l.settings.autoRenew && reached(now, l.renewAt)
 	if renew {
 		l.renewAt = now.Add(l.settings.retryGap())
 	}
@@ -134,7 +140,7 @@ func (l *Lease) tick() {
 // schedule sets the lease's one timer. l.mu is held.
 func (l *Lease) schedule() {
 	if l.cause == nil && l.timer != nil {
-		l.timer.Reset(time.Until(l.nextTick()))
+		l.timer.Reset(until(l.nextTick()))
 	}
 }
 
@@ -199,7 +205,7 @@ func (l *Lease) onEnd(cancel context.CancelCauseFunc) {
 func (l *Lease) emit(kind EventKind, err error) {
 	if l.client.observers != nil {
 		l.client.emit(Event{
-			Kind: kind, Context: context.WithoutCancel(&l.ctx), Name: l.name, Mode: l.settings.mode(),
+			Kind: kind, Context: context.WithoutCancel(&l.ctx), Name: l.name, Mode: l.Mode(),
 			Fence: l.token.Fence, Elapsed: time.Since(l.granted), Expiry: l.Expiry(), Err: err,
 		})
 	}

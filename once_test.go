@@ -193,3 +193,17 @@ func TestBadOnceIsRefusedAndSendsNothing(t *testing.T) {
 	_, err := locks.Once(t.Context(), "job", time.Hour, nil)
 	wantError(t, err, holdfast.ErrInvalid)
 }
+
+func TestOnceReportsASuccessThatAResendFoundUnrecorded(t *testing.T) {
+	t.Parallel()
+	server := testenv.NewServer(t)
+	proxy := testenv.NewProxy(t, server.Addr())
+	locks := newLocks(t, proxy.Client(), holdfast.WithTTL(longTTL))
+	ran, err := locks.Once(t.Context(), "job", time.Hour, func(ctx context.Context, _ *holdfast.Lease) error {
+		proxy.DropReply(testenv.Script)
+		return server.Client().Del(ctx, "job").Err()
+	})
+	if wantError(t, err, holdfast.ErrLost); !ran {
+		t.Error("it did not run")
+	}
+}

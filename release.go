@@ -38,7 +38,7 @@ func (l *Lease) Release(_ context.Context) error {
 		return state.err
 	}
 	first := state.tried.IsZero()
-	release := protocol.Release{Key: l.key, Token: l.token}
+	release := protocol.Release{Key: l.key, Token: l.token, Straggling: straggling(l.stragglers)}
 	if state.succeeded {
 		release.Window = l.settings.window
 	}
@@ -51,7 +51,8 @@ func (l *Lease) Release(_ context.Context) error {
 		state.err = cause
 	case err != nil:
 		state.err = failed("release", l.name, err)
-	case standing == protocol.Gone && first && !resent:
+	case standing == protocol.Gone && (first && !resent || time.Since(l.granted) < release.Window):
+		// Within its window a recorded success is proof, so there a resend is no excuse.
 		state.err = goneError(l.name)
 	}
 	if first && errors.Is(cause, ErrReleased) {

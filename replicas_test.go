@@ -228,4 +228,7 @@ func checkClosedRedisClient(t *testing.T, rdb redis.UniversalClient) {
 	_, err := startAcquire(t, locks, "closed").result(atOnce)
 	wantError(t, err, holdfast.ErrRejected, redis.ErrClosed)
 	wantError(t, lease.Release(t.Context()), holdfast.ErrRejected, redis.ErrClosed)
+	for _, err := range locks.Watch(t.Context(), "closed") {
+		wantError(t, err, redis.ErrClosed)
+	}
 }

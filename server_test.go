@@ -31,9 +31,14 @@ func nothing(context.Context, *holdfast.Lease) error { return nil }
 
 func TestEveryCallSurvivesAScriptFlush(t *testing.T) {
 	t.Parallel()
-	rdb := testenv.NewServer(t).Client()
+	proxy := testenv.NewProxy(t, testenv.NewServer(t).Addr())
+	rdb := proxy.Client()
 	locks := newLocks(t, rdb)
 	for _, n := range []int{1, 100} {
+		if n > 1 {
+			// A flush before every call, or the first would teach the server the script for all the pipelines.
+			proxy.Reject(testenv.Command("evalsha"), "NOSCRIPT No matching script.")
+		}
 		leases := make([]*holdfast.Lease, n)
 		for _, step := range []func(i int) error{
 			func(i int) (err error) { leases[i], err = locks.TryAcquire(t.Context(), strconv.Itoa(i)); return err },

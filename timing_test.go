@@ -185,6 +185,52 @@ func TestErrReadsTheClockWithoutWaitingForTheTimer(t *testing.T) {
 	})
 }
 
+func TestSuspendRenewsOrEndsTheLeasesThatItOvertook(t *testing.T) {
+	scripted(t, func(t *testing.T, c *Client, s *scriptedStore) {
+		due, expired := mustAcquire(t, c), mustAcquire(t, c)
+		// Time that passed without their timers noticing.
+		due.renewAt, expired.expiry = time.Now(), time.Now()
+		c.checkClock(time.Now(), time.Minute)
+		s.wantTimes(t, &s.renewals, 0)
+		if due.Context().Err() != nil || expired.Context().Err() == nil {
+			t.Errorf("the contexts have %v and %v", due.Context().Err(), expired.Context().Err())
+		}
+	})
+}
+
+func TestUnansweredRequestIsReplacedBeforeThePlaceLapses(t *testing.T) {
+	scripted(t, func(t *testing.T, c *Client, s *scriptedStore) {
+		s.acquire = func(r protocol.Request) (protocol.Answer, error) {
+			switch r.Number {
+			case 2:
+				<-s.ended
+			case 4:
+				return granted(r)
+			}
+			return queued(r)
+		}
+		mustAcquire(t, c)
+		s.wantTimes(t, &s.acquires, 0, 4*time.Second, 8*time.Second, 12*time.Second)
+	})
+}
+
+func TestPausedWaiterAsksAgainOnWaking(t *testing.T) {
+	scripted(t, func(t *testing.T, c *Client, s *scriptedStore) {
+		c.observers = append(c.observers, func(event Event) {
+			if event.Kind == EventWaiting {
+				<-time.After(time.Minute) // stops the caller's goroutine, as a pause would
+			}
+		})
+		s.acquire = func(r protocol.Request) (protocol.Answer, error) {
+			if r.Number == 1 {
+				return queued(r)
+			}
+			return granted(r)
+		}
+		mustAcquire(t, c)
+	})
+}
+
 func TestFixedLeaseIsExtendedOnlyByRenew(t *testing.T) {
 	scripted(t, func(t *testing.T, c *Client, s *scriptedStore) {
 		lease := mustAcquire(t, c, WithAutoRenew(false))
@@ -228,7 +274,7 @@ func TestAcquireGivesUpAfterTwentySecondsWithoutAnAnswer(t *testing.T) {
 				return protocol.Answer{}, io.EOF
 			}
 			_, err := c.Acquire(t.Context(), "job")
-			if took := time.Since(s.began); !errors.Is(err, ErrUnavailable) || errors.Is(err, ErrLocked) || took.Round(time.Second) != 80*time.Second {
+			if took := time.Since(s.began); !errors.Is(err, ErrUnavailable) || errors.Is(err, ErrLocked) || took.Round(time.Second) != 84*time.Second {
 				t.Errorf("got %v after %s", err, took)
 			}
 		})
@@ -291,6 +337,22 @@ func TestHandOffCountsFromTheRequestThatItNames(t *testing.T) {
 		<-lease.Context().Done()
 		s.wantNow(t, 5*time.Second+scriptedLife)
 	})
+}
+
+func TestHandOffOfAFixedLongOrReplicatedLeaseIsConfirmed(t *testing.T) {
+	for _, option := range []Option{WithAutoRenew(false), WithTTL(time.Minute), WithReplicas(1)} {
+		scripted(t, func(t *testing.T, c *Client, s *scriptedStore) {
+			s.acquire = func(r protocol.Request) (protocol.Answer, error) {
+				if r.Number == 1 {
+					return queued(r)
+				}
+				return granted(r)
+			}
+			time.AfterFunc(3*time.Second, func() { s.handOff(1) })
+			mustAcquire(t, c, option)
+			s.wantTimes(t, &s.acquires, 0, 3*time.Second)
+		})
+	}
 }
 
 func TestStaleHandOffForTheLatestRequestIsNotTaken(t *testing.T) {

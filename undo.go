@@ -2,6 +2,7 @@ package holdfast
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
 	"github.com/holdfast-go/holdfast/internal/protocol"
@@ -17,15 +18,18 @@ func (a *acquisition) withdraw() {
 	if !a.needsUndo && !a.inFlight {
 		return
 	}
-	key, id := a.request.Key, a.request.ID
-	undone := a.client.undo(key, id)
+	undone := a.undo()
 	if a.inFlight {
 		// The request may reach the server after that undo, so another follows its reply.
 		first, both := undone, make(chan struct{})
 		a.client.tasks.Go(func() {
 			defer close(both)
-			if r := <-a.replies; !r.answer.Spent && !transport.Unreached(r.err) {
-				<-a.client.undo(key, id)
+			r := <-a.replies
+			if transport.Abandoned(r.err) {
+				a.addStraggler()
+			}
+			if !r.answer.Spent && !transport.Unreached(r.err) {
+				<-a.undo()
 			}
 			<-first
 		})
@@ -34,12 +38,38 @@ func (a *acquisition) withdraw() {
 	awaitUndos(undone)
 }
 
+// abandonRequest stops listening to the request in flight. Until it is answered it is a straggler.
+func (a *acquisition) abandonRequest() {
+	a.addStraggler()
+	replies, stragglers := a.replies, a.stragglers
+	a.replies = make(chan reply, 1)
+	go func() {
+		if r := <-replies; !transport.Abandoned(r.err) {
+			stragglers.Add(-1)
+		}
+	}()
+}
+
+func (a *acquisition) addStraggler() {
+	if a.stragglers == nil {
+		a.stragglers = new(atomic.Int32)
+	}
+	a.stragglers.Add(1)
+	a.needsUndo = true
+}
+
+func straggling(stragglers *atomic.Int32) bool { return stragglers != nil && stragglers.Load() > 0 }
+
+func (a *acquisition) undo() <-chan struct{} {
+	return a.client.undo(a.request.Key, a.request.ID, straggling(a.stragglers))
+}
+
 // undo removes a request's place or grant in the background. If it fails, they expire.
-func (c *Client) undo(key, id string) <-chan struct{} {
+func (c *Client) undo(key, id string, straggling bool) <-chan struct{} {
 	undone := make(chan struct{})
 	c.tasks.Go(func() {
 		defer close(undone)
-		_, _, _ = c.sendRelease(protocol.Release{Key: key, Token: protocol.Token{ID: id}, Undo: true})
+		_, _, _ = c.sendRelease(protocol.Release{Key: key, Token: protocol.Token{ID: id}, Undo: true, Straggling: straggling})
 	})
 	return undone
 }

@@ -24,3 +24,9 @@ func checkFresh(sent time.Time, ttl, grace time.Duration) error {
 func reached(now, moment time.Time) bool {
 	return !now.Before(moment) || !now.Round(0).Before(moment.Round(0))
 }
+
+// until is the time to moment by whichever clock gets there first.
+func until(moment time.Time) time.Duration {
+	now := time.Now()
+	return min(moment.Sub(now), moment.Round(0).Sub(now.Round(0)))
+}

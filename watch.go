@@ -2,7 +2,6 @@ package holdfast
 
 import (
 	"context"
-	"errors"
 	"iter"
 	"slices"
 	"time"
@@ -23,7 +22,7 @@ func (c *Client) Watch(ctx context.Context, name string) iter.Seq2[Status, error
 			switch {
 			case ctx.Err() != nil:
 				return
-			case err != nil && !errors.Is(err, ErrUnavailable):
+			case err != nil && !isOutage(err):
 				yield(status, err)
 				return
 			case err != nil:

@@ -82,16 +82,13 @@ func (c *acquireCall) Key() string { return c.request.Key }
 
 func (c *acquireCall) Command(route transport.Route) transport.Command {
 	r := &c.request
-	var number, unproven string
+	var number string
 	if r.Queue {
 		number = strconv.Itoa(r.Number)
 	}
-	if !route.Inbox.Proven {
-		unproven = "1"
-	}
 	keys, terms := c.server.scriptKeys(r.Key, route.Slotted), r.Terms.encoded()
 	args := []string{r.ID, terms.text, terms.ttl, r.Mode, strconv.Itoa(r.Permits), strconv.Itoa(r.Limit),
-		number, route.Inbox.Channel, unproven}
+		number, route.Inbox.Channel, boolArg(!route.Inbox.Proven)}
 	if r.Window > 0 {
 		keys = append(keys, sideKey(r.Key, recordKind))
 		args = append(args, millis(r.Window), r.LastSuccess)

@@ -16,6 +16,8 @@ type Release struct {
 	// Undo is for a request whose caller never got a lease: it also leaves the queue, keeps no minimum hold,
 	// and needs only the token's ID.
 	Undo bool
+	// Straggling says that a request with this id may still be on its way. For a while it will be refused.
+	Straggling bool
 	// Window, if set, records a successful run of a run-once job.
 	Window time.Duration
 }
@@ -29,8 +31,8 @@ type releaseCall struct {
 	server  *Server
 	release Release
 	done    func(Standing, error)
-	// lockAlone names no side key, for a slot that is migrating.
-	lockAlone bool
+	// migration is set once the slot has turned out to be migrating. The call then names no side key.
+	migration error
 }
 
 func (c *releaseCall) Key() string { return c.release.Key }
@@ -38,7 +40,7 @@ func (c *releaseCall) Key() string { return c.release.Key }
 // isDeletion reports whether, with nobody waiting, deleting the token is all there is to do.
 func (c *releaseCall) isDeletion() bool {
 	r := &c.release
-	return !r.Undo && !r.Token.Share && r.Token.Terms.MinHold == 0 && r.Window == 0 && !c.lockAlone
+	return !r.Undo && !r.Straggling && !r.Token.Share && r.Token.Terms.MinHold == 0 && r.Window == 0 && c.migration == nil
 }
 
 func (c *releaseCall) Command(route transport.Route) transport.Command {
@@ -53,9 +55,9 @@ func (c *releaseCall) Command(route transport.Route) transport.Command {
 	if c.isDeletion() {
 		token = r.Token.String()
 	}
-	keys, args := c.server.scriptKeys(r.Key, route.Slotted), []string{r.Token.ID, fence, kind, token}
+	keys, args := c.server.scriptKeys(r.Key, route.Slotted), []string{r.Token.ID, fence, kind, token, boolArg(r.Straggling)}
 	switch {
-	case c.lockAlone:
+	case c.migration != nil:
 		keys = keys[:1]
 	case r.Window > 0:
 		keys = append(keys, sideKey(r.Key, recordKind))
@@ -66,10 +68,12 @@ func (c *releaseCall) Command(route transport.Route) transport.Command {
 
 func (c *releaseCall) Finish(_ transport.Route, reply []string, err error) {
 	switch {
+	case err == nil && c.migration != nil && c.release.Undo:
+		c.done("", c.migration) // a place or a share may be left
 	case err == nil:
 		c.done(parseStanding(reply))
-	case transport.Migrating(err) && !c.lockAlone && !c.release.Token.Share && c.release.Window == 0:
-		c.lockAlone = true
+	case transport.Migrating(err) && c.migration == nil && !c.release.Token.Share && c.release.Window == 0:
+		c.migration = err
 		c.server.transport.Send(transport.Class{}, c)
 	default:
 		c.done("", err)

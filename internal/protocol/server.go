@@ -83,3 +83,10 @@ func parseStanding(reply []string) (Standing, error) {
 }
 
 func unexpected(reply []string) error { return fmt.Errorf("unexpected reply %q", reply) }
+
+func boolArg(on bool) string {
+	if on {
+		return "1"
+	}
+	return ""
+}

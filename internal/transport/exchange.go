@@ -9,8 +9,8 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// maxReplicaWait bounds one WAIT. It is also kept below the read timeout, which would cut the connection.
-const maxReplicaWait = time.Second
+// MaxReplicaWait bounds one WAIT. It is also kept below the read timeout, which would cut the connection.
+const MaxReplicaWait = time.Second
 
 // An exchange runs commands on one connection.
 type exchange struct {
@@ -85,7 +85,7 @@ func (e exchange) awaitReplicas(pipe redis.Pipeliner) (outcome func() error) {
 	if e.replicas == 0 {
 		return func() error { return nil }
 	}
-	limit := maxReplicaWait
+	limit := MaxReplicaWait
 	if client, ok := e.rdb.(singleClient); ok && client.Options().ReadTimeout > 0 {
 		limit = min(limit, client.Options().ReadTimeout/2)
 	}

@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"net"
+	"os"
 	"slices"
 	"strings"
 
@@ -57,3 +58,6 @@ func hasCode(err error, code string) bool {
 func deniedKey(err error) bool {
 	return hasCode(err, "NOPERM") && strings.Contains(err.Error(), "to access")
 }
+
+// Abandoned reports whether the client stopped waiting for the request, which may therefore still arrive.
+func Abandoned(err error) bool { return errors.Is(err, os.ErrDeadlineExceeded) && !Unreached(err) }

@@ -47,7 +47,7 @@ if own and own.state == 'h' then
   prolong(own, ttl)
   dequeue(request.id)
   return {'granted', own.fence}
-elseif own then
+elseif own or redis.call('HGET', requests, request.id) == 'spent' then
   return {'revoked'}
 end
 

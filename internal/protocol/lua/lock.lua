@@ -52,5 +52,5 @@ end
 
 -- Never shortens, and always writes, so that a WAIT after it has something to vouch for.
 local function extend(key, ms)
-  redis.call('PEXPIRE', key, math.max(redis.call('PTTL', key), ms))
+  redis.call('PEXPIRE', key, digits(math.max(redis.call('PTTL', key), ms)))
 end

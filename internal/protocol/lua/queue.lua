@@ -1,7 +1,8 @@
 -- The waiters, and the promote step that serves every kind of lock.
 --   queue     sorted set: id -> arrival in microseconds, for waiters that were reachable when last looked at
 --   places    sorted set: id -> when its place ends, in ms, for all waiters
---   requests  hash: id -> "arrival ends number mode permits limit terms channel"; no channel if it polls
+--   requests  hash: id -> "arrival ends number mode permits limit terms channel"; no channel if it polls.
+--             Or "spent": its caller has left, and a request of its that is still on the way must take nothing.
 
 local queue, places, requests = KEYS[3], KEYS[4], KEYS[5]
 local MAX_PLACE_MS = 20000
@@ -27,27 +28,31 @@ local function dequeue(...)
   redis.call('HDEL', requests, ...)
 end
 
--- Takes or keeps a place. It also clears some lapsed ones, so that they go faster than they can come.
+-- It also clears some lapsed places, so that they go faster than they can come.
+local function store_place(id, place, record)
+  redis.call('ZADD', places, digits(now_ms() + place), id)
+  redis.call('HSET', requests, id, record)
+  local life = digits(place < MAX_PLACE_MS and math.max(redis.call('PTTL', places), place) or place)
+  redis.call('PEXPIRE', queue, life)
+  redis.call('PEXPIRE', places, life)
+  redis.call('PEXPIRE', requests, life)
+
+  local lapsed = redis.call('ZRANGEBYSCORE', places, '-inf', digits(now_ms()), 'LIMIT', '0', '100')
+  if #lapsed > 0 then
+    dequeue(unpack(lapsed))
+  end
+end
+
+-- Takes or keeps a place.
 local function enqueue(request)
   if not request.arrival then
     local last = redis.call('ZRANGE', queue, -1, -1, 'WITHSCORES')[2]
     request.arrival = digits(math.max(now_us(), (last or 0) + 1))
   end
   local place = place_ms(request)
-  local ends = digits(now_ms() + place)
   redis.call('ZADD', queue, request.arrival, request.id)
-  redis.call('ZADD', places, ends, request.id)
-  redis.call('HSET', requests, request.id, table.concat({request.arrival, ends, request.number, request.mode,
+  store_place(request.id, place, table.concat({request.arrival, digits(now_ms() + place), request.number, request.mode,
     request.permits, request.limit, request.terms, request.channel}, ' '))
-  local life = place < MAX_PLACE_MS and math.max(redis.call('PTTL', places), place) or place
-  redis.call('PEXPIRE', queue, life)
-  redis.call('PEXPIRE', places, life)
-  redis.call('PEXPIRE', requests, life)
-
-  local lapsed = redis.call('ZRANGEBYSCORE', places, '-inf', digits(now_ms()), 'LIMIT', 0, 100)
-  if #lapsed > 0 then
-    dequeue(unpack(lapsed))
-  end
 end
 
 -- Returns nothing if this user may not ask. PUBLISH's own count would include pattern subscribers.
@@ -96,14 +101,28 @@ local function hand_off(waiter)
   end
 end
 
--- Waiters sleep until the holder that they last saw runs out. If the new one may run out before the head's
--- next heartbeat, the head is told to look again.
-local function alert_head()
+-- Waiters that poll need no telling, and may be dead, so this looks some way past them.
+local function first_sleeper()
+  local head = first_reachable()
+  if not head or head.channel ~= '' then
+    return head
+  end
+  for _, id in ipairs(redis.call('ZRANGE', queue, '1', '100')) do
+    local waiter = read_waiter(id)
+    if waiter and waiter.channel ~= '' and is_reachable(waiter) then
+      return waiter
+    end
+  end
+end
+
+-- Waiters sleep until the holder that they last saw runs out. If the new one may run out before the first
+-- sleeper's next heartbeat, that waiter is told to look again.
+local function alert_sleeper()
   local change = time_to_change()
   if change >= 0 and change < MAX_PLACE_MS / 3 then
-    local head = first_reachable()
-    if head and head.channel ~= '' and now_ms() + change < head.ends - place_ms(head) * 2 / 3 then
-      redis.pcall('PUBLISH', head.channel, head.id)
+    local sleeper = first_sleeper()
+    if sleeper and now_ms() + change < sleeper.ends - place_ms(sleeper) * 2 / 3 then
+      redis.pcall('PUBLISH', sleeper.channel, sleeper.id)
     end
   end
 end
@@ -122,7 +141,7 @@ local function promote(asker)
     granted = true
   end
   if granted or not asker then
-    alert_head()
+    alert_sleeper()
   end
   return clear
 end

@@ -1,11 +1,12 @@
 -- Gives up a grant, or a place in the queue, and hands the lock on.
 -- KEYS may be the lock alone, which frees an exclusive lock and wakes nobody.
 -- ARGV: id, fence ('' matches any), 'release' or 'undo', the token if deleting it is all there is to do
---       (else ''), and for a successful run-once job its window.
+--       (else ''), '1' if a request with this id may still be on its way, and for a successful run-once job its window.
 -- Replies {'held'} if the grant was there, else {'gone'}.
 
 local id, fence, undoing = ARGV[1], ARGV[2], ARGV[3] == 'undo'
-local record, window = KEYS[8], tonumber(ARGV[5] or 0)
+local straggling = ARGV[5] == '1'
+local record, window = KEYS[8], tonumber(ARGV[6] or 0)
 
 -- What is left of a span that began with the grant. A fence is the time of its grant, or later if the clock
 -- has stepped back.
@@ -46,11 +47,16 @@ if found then
   end
 else
   require_primary(lock)
+  -- The record shows that this is a resend.
+  found = record and redis.call('GET', record) == fence
 end
 
 if queue then
   if undoing then
     dequeue(id)
+  end
+  if straggling then
+    store_place(id, MAX_PLACE_MS, 'spent')
   end
   promote()
 end
