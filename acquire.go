@@ -43,8 +43,9 @@ func (c *Client) TryAcquire(ctx context.Context, name string, opts ...Option) (*
 	if err != nil {
 		return nil, err
 	}
-	s.wait = 0
-	return c.acquire(ctx, name, s)
+	once := *s
+	once.wait = 0
+	return c.acquire(ctx, name, &once)
 }
 
 // run calls fn under the lease and then releases it. leaseErr says why the lease did not last.

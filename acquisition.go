@@ -33,8 +33,7 @@ type acquisition struct {
 	name     string
 	settings *settings
 	request  protocol.Request
-	replies  chan reply
-	notices  chan string
+	*mailbox
 	// stragglers counts the requests that were given up on and may still reach the server. It is nil if there were none.
 	stragglers *atomic.Int32
 
@@ -50,11 +49,6 @@ type acquisition struct {
 	fault               error
 }
 
-type reply struct {
-	answer protocol.Answer
-	err    error
-}
-
 func (c *Client) acquire(ctx context.Context, name string, s *settings) (*Lease, error) {
 	a, err := c.newAcquisition(ctx, name, s)
 	if err != nil {
@@ -63,15 +57,15 @@ func (c *Client) acquire(ctx context.Context, name string, s *settings) (*Lease,
 	return a.run()
 }
 
-func (c *Client) newAcquisition(ctx context.Context, name string, s *settings) (*acquisition, error) {
+func (c *Client) newAcquisition(ctx context.Context, name string, s *settings) (acquisition, error) {
 	key, err := c.keyFor(name)
 	if err != nil {
-		return nil, err
+		return acquisition{}, err
 	}
 	now := time.Now()
-	return &acquisition{
+	return acquisition{
 		client: c, ctx: ctx, name: name, settings: s, began: now, silentSince: now,
-		replies: make(chan reply, 1), notices: make(chan string, 1),
+		mailbox: c.takeMailbox(),
 		request: protocol.Request{
 			Key: key, Terms: protocol.Terms{TTL: s.ttl, MinHold: s.minHold, Owner: s.owner},
 			Mode: string(s.mode()), Permits: s.permits, Limit: s.limit,
@@ -96,7 +90,12 @@ func (a *acquisition) run() (*Lease, error) {
 		a.emit(a.ctx, event)
 		return nil, err
 	}
-	a.emit(lease.Context(), Event{Kind: EventGranted, Fence: lease.Fence(), Expiry: lease.expiry})
+	if !a.inFlight {
+		a.client.reuseMailbox(a.mailbox)
+	}
+	if a.client.observers != nil {
+		a.emit(lease.Context(), Event{Kind: EventGranted, Fence: lease.Fence(), Expiry: lease.expiry})
+	}
 	if !lease.start() {
 		a.undo()
 		return nil, ErrClosed
@@ -111,7 +110,16 @@ func (a *acquisition) wait() (lease *Lease, err error) {
 	if err := a.ctx.Err(); err != nil {
 		return nil, newError(fmt.Sprintf("cannot acquire %q: %v", a.name, err), err)
 	}
-	a.send()
+	a.send(a.began)
+	select {
+	case r := <-a.replies:
+		if lease, err = a.onReply(r.answer, r.err); lease != nil || err != nil {
+			return lease, err
+		}
+	case <-a.ctx.Done():
+	case <-a.client.pulse.Next():
+	}
+
 	timer := time.NewTimer(time.Until(a.nextWake()))
 	defer timer.Stop()
 	for {
@@ -130,15 +138,14 @@ func (a *acquisition) wait() (lease *Lease, err error) {
 		if lease != nil || err != nil {
 			return lease, err
 		}
-		if !time.Now().Before(a.due) {
-			a.send()
+		if now := time.Now(); !now.Before(a.due) {
+			a.send(now)
 		}
 		timer.Reset(time.Until(a.nextWake()))
 	}
 }
 
-func (a *acquisition) send() {
-	now := time.Now()
+func (a *acquisition) send(now time.Time) {
 	if a.inFlight {
 		a.abandonRequest()
 	} else if a.refusal != nil {
@@ -146,8 +153,7 @@ func (a *acquisition) send() {
 	}
 	a.request.Number++
 	a.sent, a.inFlight, a.askAgain, a.due = now, true, false, now.Add(a.patience(now))
-	replies := a.replies
-	a.client.store.Acquire(a.request, func(answer protocol.Answer, err error) { replies <- reply{answer, err} })
+	a.client.store.Acquire(a.request, a.deliver)
 }
 
 // patience is how long a request may go unanswered before another replaces it. One dead connection must not
@@ -200,20 +206,21 @@ func (a *acquisition) onReply(answer protocol.Answer, err error) (*Lease, error)
 		a.takeNewID()
 		return nil, a.onFault(errors.New("the grant was revoked on its way"))
 	}
-	if err := checkFresh(a.sent, a.settings.ttl, a.settings.grace); err != nil {
+	now := time.Now()
+	if err := checkFresh(a.sent, now, a.settings.ttl, a.settings.grace); err != nil {
 		return nil, a.onFault(err)
 	}
-	return a.lease(answer.Fence), nil
+	return a.lease(answer.Fence, now), nil
 }
 
 // onNotice takes a hand-off as it is only if it is as good as a reply to the latest request. The notice may
 // have been on its way for any length of time, so its validity counts from when that request was sent.
 func (a *acquisition) onNotice(notice string) *Lease {
-	s := a.settings
+	s, now := a.settings, time.Now()
 	needsConfirming := !s.autoRenew || s.ttl > protocol.MaxPlace || s.replicas > 0 || s.window > 0
 	number, fence, isHandOff := protocol.ParseHandOff(notice)
-	if isHandOff && number == a.request.Number && !needsConfirming && checkFresh(a.sent, s.ttl, s.grace) == nil {
-		return a.lease(fence)
+	if isHandOff && number == a.request.Number && !needsConfirming && checkFresh(a.sent, now, s.ttl, s.grace) == nil {
+		return a.lease(fence, now)
 	}
 	if a.askAgain = true; !a.inFlight {
 		a.due = time.Time{}
@@ -221,9 +228,9 @@ func (a *acquisition) onNotice(notice string) *Lease {
 	return nil
 }
 
-func (a *acquisition) lease(fence int64) *Lease {
+func (a *acquisition) lease(fence int64, now time.Time) *Lease {
 	token := protocol.Token{ID: a.request.ID, Fence: fence, Share: a.settings.mode() != ModeExclusive, Terms: a.request.Terms}
-	lease := a.client.newLease(a.ctx, a.name, a.request.Key, token, a.settings, a.sent)
+	lease := a.client.newLease(a.ctx, a.name, a.request.Key, token, a.settings, a.sent, now)
 	lease.stragglers = a.stragglers
 	return lease
 }

@@ -45,6 +45,11 @@ type Client struct {
 	observers      []func(Event)
 	// tasks are what Close waits for: acquisitions, their undoing, and subscriptions.
 	tasks transport.Tasks
+	pulse transport.Pulse
+	// mailboxes are for acquisitions to reuse.
+	mailboxes sync.Pool
+	// plain are the settings of a call with no options. Leases share them, so they never change.
+	plain *settings
 
 	mu     sync.Mutex
 	closed chan struct{} // closed under mu
@@ -101,9 +106,11 @@ func newClient(opts []ClientOption) (*Client, error) {
 
 // checked returns the client if its defaults would do for a call.
 func (c *Client) checked() (*Client, error) {
-	if _, err := c.settingsFor(nil); err != nil {
+	plain, err := c.settingsFor(nil)
+	if err != nil {
 		return nil, err
 	}
+	c.plain = plain
 	return c, nil
 }
 
@@ -150,6 +157,9 @@ func (c *Client) keyFor(name string) (string, error) {
 }
 
 func (c *Client) settingsFor(opts []Option) (*settings, error) {
+	if len(opts) == 0 && c.plain != nil {
+		return c.plain, nil
+	}
 	s := c.defaults
 	return &s, c.configure(&s, opts)
 }

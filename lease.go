@@ -19,8 +19,9 @@ type Lease struct {
 	token     protocol.Token
 	settings  *settings
 	granted   time.Time
-	ctx       leaseContext
-	cancel    context.CancelCauseFunc
+	parent    context.Context // for its values
+	ctxOnce   sync.Once
+	ctx       context.Context // made when it is first asked for
 	// stragglers are the acquisition's. One that arrived after the release would take the lock for nobody.
 	stragglers *atomic.Int32
 
@@ -40,11 +41,9 @@ type Lease struct {
 }
 
 // newLease returns a lease that a request sent at the given time has confirmed. start must follow.
-func (c *Client) newLease(ctx context.Context, name, key string, token protocol.Token, s *settings, sent time.Time) *Lease {
-	l := &Lease{client: c, name: name, key: key, token: token, settings: s, granted: time.Now()}
-	l.ctx.Context, l.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
-	l.ctx.lease = l
-	l.confirm(sent)
+func (c *Client) newLease(ctx context.Context, name, key string, token protocol.Token, s *settings, sent, now time.Time) *Lease {
+	l := &Lease{client: c, name: name, key: key, token: token, settings: s, granted: now, parent: ctx}
+	l.countFrom(sent)
 	return l
 }
 
@@ -77,13 +76,22 @@ func (l *Lease) Fence() int64 { return l.token.Fence }
 
 // Context returns a context that ends with the lease; [context.Cause] says why. It has the values of the
 // context that the lease was acquired with, but not its deadline or cancellation.
-func (l *Lease) Context() context.Context { return &l.ctx }
+func (l *Lease) Context() context.Context {
+	l.ctxOnce.Do(func() {
+		ctx, cancel := context.WithCancelCause(context.WithoutCancel(l.parent))
+		l.onEnd(cancel)
+		l.ctx = &leaseContext{ctx, l}
+	})
+	return l.ctx
+}
 
 // Err returns nil while the lock is held, and then why it no longer is. It reads the clocks, so it is right
 // even just after a pause or a suspend, when the context may have yet to end.
-func (l *Lease) Err() error {
+func (l *Lease) Err() error { return l.errAt(time.Now()) }
+
+func (l *Lease) errAt(now time.Time) error {
 	l.mu.Lock()
-	cause, overdue := l.cause, l.overdue(time.Now())
+	cause, overdue := l.cause, l.overdue(now)
 	l.mu.Unlock()
 	if cause == nil && overdue != nil {
 		return l.end(overdue)
@@ -167,7 +175,6 @@ func (l *Lease) end(cause error) error {
 		l.timer.Stop()
 	}
 	// Under the lock, so that whoever learns of the end finds the contexts ended.
-	l.cancel(cause)
 	for _, cancel := range l.followers {
 		cancel(cause)
 	}
@@ -181,9 +188,8 @@ func (l *Lease) end(cause error) error {
 	return cause
 }
 
-// expireNow records that the lock is, or is about to be, free for others.
-func (l *Lease) expireNow() {
-	now := time.Now()
+// expireAt records that the lock is, or is about to be, free for others.
+func (l *Lease) expireAt(now time.Time) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.freed = true; now.Before(l.expiry) {
@@ -191,7 +197,7 @@ func (l *Lease) expireNow() {
 	}
 }
 
-// onEnd makes another context end in the same step as the lease's.
+// onEnd makes a context end in the same step as the lease.
 func (l *Lease) onEnd(cancel context.CancelCauseFunc) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -205,7 +211,7 @@ func (l *Lease) onEnd(cancel context.CancelCauseFunc) {
 func (l *Lease) emit(kind EventKind, err error) {
 	if l.client.observers != nil {
 		l.client.emit(Event{
-			Kind: kind, Context: context.WithoutCancel(&l.ctx), Name: l.name, Mode: l.Mode(),
+			Kind: kind, Context: context.WithoutCancel(l.Context()), Name: l.name, Mode: l.Mode(),
 			Fence: l.token.Fence, Elapsed: time.Since(l.granted), Expiry: l.Expiry(), Err: err,
 		})
 	}

@@ -335,7 +335,7 @@ func TestNothingIsLeftOnASlowQuorumServer(t *testing.T) {
 		},
 	} {
 		must(t, rig.direct[2].FlushAll(ctx).Err())
-		acquire := slow.HoldRequests(testenv.First(1, func(args []string) bool { return slices.Contains(args, name) && slices.Contains(args, "exclusive") }))
+		acquire := slow.HoldRequests(testenv.First(1, func(args []string) bool { return slices.Contains(args, name) && slices.Contains(args, ":~hf:fence") }))
 		use()
 		acquire.Wait()
 		acquire.Lift()

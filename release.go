@@ -9,10 +9,8 @@ import (
 	"github.com/holdfast-go/holdfast/internal/transport"
 )
 
-var releasePolicy = transport.Policy{Limit: 5 * time.Second, Persist: true, Patience: time.Second}
-
 type releaseState struct {
-	tried    time.Time // when the latest try ended
+	failed   time.Time // when the latest try gave up
 	answered bool
 	err      error
 	// succeeded says that the holder ran a run-once job to its end.
@@ -26,7 +24,7 @@ type releaseState struct {
 // [ErrUnavailable] the lock expires by itself, or another call may try again.
 func (l *Lease) Release(_ context.Context) error {
 	called := time.Now()
-	cause := l.Err()
+	cause := l.errAt(called)
 	if cause == nil {
 		cause = l.end(ErrReleased)
 	}
@@ -34,18 +32,20 @@ func (l *Lease) Release(_ context.Context) error {
 	l.releaseMu.Lock()
 	defer l.releaseMu.Unlock()
 	state := &l.release
-	if state.answered || state.tried.After(called) {
+	if state.answered || state.failed.After(called) {
 		return state.err
 	}
-	first := state.tried.IsZero()
+	first := state.failed.IsZero()
 	release := protocol.Release{Key: l.key, Token: l.token, Straggling: straggling(l.stragglers)}
 	if state.succeeded {
 		release.Window = l.settings.window
 	}
-	l.expireNow()
+	l.expireAt(called)
 	standing, resent, err := l.client.sendRelease(release)
 
-	state.tried, state.answered, state.err = time.Now(), err == nil, nil
+	if state.answered, state.err = err == nil, nil; err != nil {
+		state.failed = time.Now()
+	}
 	switch {
 	case errors.Is(cause, ErrLost):
 		state.err = cause
@@ -66,7 +66,8 @@ func (l *Lease) Release(_ context.Context) error {
 }
 
 func (c *Client) sendRelease(release protocol.Release) (standing protocol.Standing, resent bool, err error) {
-	return transport.Resend(context.Background(), releasePolicy, func(done func(protocol.Standing, error)) {
+	policy := transport.Policy{Limit: 5 * time.Second, Persist: true, Patience: time.Second, Pulse: &c.pulse}
+	return transport.Resend(context.Background(), policy, func(done func(protocol.Standing, error)) {
 		c.store.Release(release, done)
 	})
 }

@@ -19,7 +19,7 @@ func (l *Lease) Renew(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(&l.ctx, cancel)()
+	defer context.AfterFunc(l.Context(), cancel)()
 
 	_, _, err := transport.Resend(ctx, askPolicy, l.sendRenewal)
 	if ended := l.Err(); ended != nil || err == nil {
@@ -55,7 +55,7 @@ func (l *Lease) applyRenewal(sent time.Time, standing protocol.Standing, err err
 	case standing == protocol.Revoked:
 		_ = l.end(revoked(l.name))
 	default:
-		l.expireNow()
+		l.expireAt(time.Now())
 		_ = l.end(goneError(l.name))
 	}
 }
@@ -64,13 +64,16 @@ func (l *Lease) applyRenewal(sent time.Time, standing protocol.Standing, err err
 func (l *Lease) confirm(sent time.Time) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	expiry := sent.Add(validFor(l.settings.ttl))
-	if l.cause != nil || l.freed || !expiry.After(l.expiry) {
+	if l.cause != nil || l.freed || !sent.Add(validFor(l.settings.ttl)).After(l.expiry) {
 		return false
 	}
-	l.expiry, l.renewAt, l.renewError = expiry, sent.Add(l.settings.ttl/3), nil
+	l.countFrom(sent)
 	l.schedule()
 	return true
+}
+
+func (l *Lease) countFrom(sent time.Time) {
+	l.expiry, l.renewAt, l.renewError = sent.Add(validFor(l.settings.ttl)), sent.Add(l.settings.ttl/3), nil
 }
 
 // retryGap is how long after an unconfirmed renewal the next goes out. It does not wait for the first to fail:

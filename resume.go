@@ -38,7 +38,7 @@ func (c *Client) Resume(ctx context.Context, name, token string, opts ...Option)
 		c.emit(event)
 		return nil, err
 	}
-	lease := c.newLease(ctx, name, key, parsed, &s, sent)
+	lease := c.newLease(ctx, name, key, parsed, &s, sent, time.Now())
 	event.Kind, event.Fence, event.Expiry = EventGranted, parsed.Fence, lease.expiry
 	event.Context = context.WithoutCancel(lease.Context())
 	c.emit(event)
@@ -58,7 +58,7 @@ func (c *Client) renewToken(ctx context.Context, name string, renewal protocol.R
 		sent := time.Now()
 		c.store.Renew(renewal, func(standing protocol.Standing, err error) {
 			if standing == protocol.Held {
-				err = checkFresh(sent, renewal.TTL, grace)
+				err = checkFresh(sent, time.Now(), renewal.TTL, grace)
 			}
 			done(confirmation{standing, sent}, err)
 		})

@@ -21,7 +21,7 @@ func (a *acquisition) withdraw() {
 	undone := a.undo()
 	if a.inFlight {
 		// The request may reach the server after that undo, so another follows its reply.
-		first, both := undone, make(chan struct{})
+		a, first, both := new(*a), undone, make(chan struct{}) // a copy, so that other acquisitions stay off the heap
 		a.client.tasks.Go(func() {
 			defer close(both)
 			r := <-a.replies
@@ -42,7 +42,7 @@ func (a *acquisition) withdraw() {
 func (a *acquisition) abandonRequest() {
 	a.addStraggler()
 	replies, stragglers := a.replies, a.stragglers
-	a.replies = make(chan reply, 1)
+	a.replaceReplies()
 	go func() {
 		if r := <-replies; !transport.Abandoned(r.err) {
 			stragglers.Add(-1)

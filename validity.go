@@ -13,8 +13,8 @@ import (
 func validFor(ttl time.Duration) time.Duration { return ttl - ttl/100 }
 
 // checkFresh refuses a grant that has too little time left for a renewal as slow as its own request.
-func checkFresh(sent time.Time, ttl, grace time.Duration) error {
-	if now := time.Now(); reached(now, sent.Add((validFor(ttl)-grace)/2)) {
+func checkFresh(sent, now time.Time, ttl, grace time.Duration) error {
+	if reached(now, sent.Add((validFor(ttl)-grace)/2)) {
 		return fmt.Errorf("the answer took %s, too long for a TTL of %s", rounded(now.Sub(sent)), ttl)
 	}
 	return nil

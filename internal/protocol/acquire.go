@@ -80,13 +80,22 @@ type acquireCall struct {
 
 func (c *acquireCall) Key() string { return c.request.Key }
 
+// isPlain reports whether, with nobody in the way, setting the key is all there is to do.
+func (c *acquireCall) isPlain() bool {
+	return c.request.Mode == Exclusive && c.request.Number == 1 && c.request.Window == 0 && c.request.Replicas == 0
+}
+
 func (c *acquireCall) Command(route transport.Route) transport.Command {
-	r := &c.request
+	r, terms := &c.request, c.request.Terms.encoded()
+	if c.isPlain() && !c.server.contention.recent() {
+		keys := []string{r.Key, placesKey(r.Key), c.server.fenceKey(r.Key, route.Slotted)}
+		return transport.Command{Script: acquireScript, Keys: keys, Args: []string{r.ID, terms.text, terms.ttl}}
+	}
 	var number string
 	if r.Queue {
 		number = strconv.Itoa(r.Number)
 	}
-	keys, terms := c.server.scriptKeys(r.Key, route.Slotted), r.Terms.encoded()
+	keys := c.server.scriptKeys(r.Key, route.Slotted)
 	args := []string{r.ID, terms.text, terms.ttl, r.Mode, strconv.Itoa(r.Permits), strconv.Itoa(r.Limit),
 		number, route.Inbox.Channel, boolArg(!route.Inbox.Proven)}
 	if r.Window > 0 {
@@ -100,11 +109,15 @@ func (c *acquireCall) Finish(route transport.Route, reply []string, err error) {
 	switch {
 	case err != nil:
 		c.done(Answer{}, err)
+	case needsMore(reply):
+		c.server.contention.note()
+		c.server.transport.Send(transport.Class{}, c)
 	case len(reply) == 2 && Verdict(reply[0]) == Granted:
 		c.done(Answer{Verdict: Granted, Fence: parseInt(reply[1])}, nil)
 	case len(reply) == 1 && (Verdict(reply[0]) == Done || Verdict(reply[0]) == RevokedUnseen):
 		c.done(Answer{Verdict: Verdict(reply[0])}, nil)
 	case len(reply) == 7 && Verdict(reply[0]) == Locked:
+		c.server.contention.note()
 		terms, delivery := reply[1], reply[5]
 		if delivery == "missing" {
 			route.Inbox.Missing()

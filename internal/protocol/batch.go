@@ -10,7 +10,7 @@ import (
 func (s *Server) merge(calls []transport.Call) (merged transport.Merged, others []transport.Call) {
 	acquires, releases := make([]transport.Call, 0, len(calls)), make([]transport.Call, 0, len(calls))
 	for _, call := range calls {
-		if c, ok := call.(*acquireCall); ok && c.request.Mode == Exclusive && c.request.Number == 1 && c.request.Window == 0 {
+		if c, ok := call.(*acquireCall); ok && c.isPlain() {
 			acquires = append(acquires, c)
 		} else if c, ok := call.(*releaseCall); ok && c.isDeletion() {
 			releases = append(releases, c)
@@ -28,7 +28,7 @@ func (s *Server) merge(calls []transport.Call) (merged transport.Merged, others 
 	keys[0], args[0] = s.fence, strconv.Itoa(len(acquires))
 	var previous Terms
 	for i, call := range joined {
-		keys[1+i], keys[1+len(joined)+i] = call.Key(), sideKey(call.Key(), "places")
+		keys[1+i], keys[1+len(joined)+i] = call.Key(), placesKey(call.Key())
 		switch c := call.(type) {
 		case *acquireCall:
 			if args[1+i] = c.request.ID; c.request.Terms != previous {
@@ -42,15 +42,18 @@ func (s *Server) merge(calls []transport.Call) (merged transport.Merged, others 
 	return transport.Merged{
 		Command: transport.Command{Script: batchScript, Keys: keys, Args: args},
 		Calls:   joined,
-		Settle:  func(reply []string) []transport.Call { return settle(joined, reply) },
+		Settle:  func(reply []string) []transport.Call { return s.settle(joined, reply) },
 	}, others
 }
 
-func settle(calls []transport.Call, reply []string) (rest []transport.Call) {
+func (s *Server) settle(calls []transport.Call, reply []string) (rest []transport.Call) {
 	if len(reply) == 0 {
 		return calls
 	}
 	fence, undone := parseInt(reply[0]), reply[1:]
+	if len(undone) > 0 {
+		s.contention.note()
+	}
 	for i, call := range calls {
 		if len(undone) > 0 && parseInt(undone[0]) == int64(i+1) {
 			rest, undone = append(rest, call), undone[1:]

@@ -5,9 +5,6 @@ import "strings"
 // Reserved marks the keys and channels that holdfast adds. No lock key may contain it.
 const Reserved = ":~hf:"
 
-// sideKinds name a lock's side keys, in the order of the scripts' KEYS.
-var sideKinds = [...]string{"queue", "places", "requests", "holders", "shares"}
-
 // recordKind names the side key that records a run-once job's last success.
 const recordKind = "done"
 
@@ -15,17 +12,17 @@ func sideKey(key, kind string) string {
 	if _, tagged := hashTag(key); tagged {
 		return key + Reserved + kind
 	}
-	return padToSlot(key+Reserved+kind+":", slot(key))
+	sum := crc16(0, key)
+	return key + Reserved + kind + ":" + string(pad(crc16(crc16(crc16(sum, Reserved), kind), ":"), sum%slotCount)[:])
 }
 
-// scriptKeys returns the lock key, its fence key and its side keys.
+// placesKey exists while anybody waits for the lock.
+func placesKey(key string) string { return sideKey(key, "places") }
+
+// scriptKeys returns the lock key, its fence key and its side keys, in the order of the scripts' KEYS.
 func (s *Server) scriptKeys(key string, slotted bool) []string {
-	keys := make([]string, 0, 3+len(sideKinds))
-	keys = append(keys, key, s.fenceKey(key, slotted))
-	for _, kind := range sideKinds {
-		keys = append(keys, sideKey(key, kind))
-	}
-	return keys
+	return []string{key, placesKey(key), s.fenceKey(key, slotted),
+		sideKey(key, "queue"), sideKey(key, "requests"), sideKey(key, "holders"), sideKey(key, "shares")}
 }
 
 // fenceKey is one key for all of a prefix's locks, or one for each slot where a script's keys must share one.

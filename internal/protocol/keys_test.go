@@ -42,7 +42,7 @@ func TestAllKeysOfALockShareItsSlotWhateverItsBraces(t *testing.T) {
 // Releases share these keys, so a change here splits the queue between them.
 func TestKeyNamesAreStable(t *testing.T) {
 	server := &Server{fence: Reserved + "fence"}
-	want := []string{"s", ":~hf:fence", "s:~hf:queue:1pH", "s:~hf:places:0t3", "s:~hf:requests:4g4", "s:~hf:holders:6nQ", "s:~hf:shares:5O6"}
+	want := []string{"s", "s:~hf:places:0t3", ":~hf:fence", "s:~hf:queue:1pH", "s:~hf:requests:4g4", "s:~hf:holders:6nQ", "s:~hf:shares:5O6"}
 	if got := server.scriptKeys("s", false); !slices.Equal(got, want) {
 		t.Errorf("got %q", got)
 	}

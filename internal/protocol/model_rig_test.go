@@ -34,7 +34,7 @@ const modelClockKey = "clock"
 const modelPrelude = `
 local redis = setmetatable({call = function(command, ...)
   if command == 'TIME' then
-    return {0, redis.call('GET', '` + modelClockKey + `')}
+    return {string.match(redis.call('GET', '` + modelClockKey + `'), '^(.+)(......)$')}
   end
   return redis.call(command, ...)
 end}, {__index = redis})

@@ -45,17 +45,16 @@ func (c *releaseCall) isDeletion() bool {
 
 func (c *releaseCall) Command(route transport.Route) transport.Command {
 	r := &c.release
-	fence, kind, token := strconv.FormatInt(r.Token.Fence, 10), "release", ""
-	if r.Undo {
-		kind = "undo"
-	}
-	if r.Undo || r.AnyFence {
-		fence = ""
-	}
+	var token, fence string
 	if c.isDeletion() {
-		token = r.Token.String()
+		if token = r.Token.String(); !c.server.contention.recent() {
+			return transport.Command{Script: releaseScript, Keys: []string{r.Key, placesKey(r.Key)}, Args: []string{token}}
+		}
 	}
-	keys, args := c.server.scriptKeys(r.Key, route.Slotted), []string{r.Token.ID, fence, kind, token, boolArg(r.Straggling)}
+	if !r.Undo && !r.AnyFence {
+		fence = strconv.FormatInt(r.Token.Fence, 10)
+	}
+	keys, args := c.server.scriptKeys(r.Key, route.Slotted), []string{token, r.Token.ID, fence, boolArg(r.Undo), boolArg(r.Straggling)}
 	switch {
 	case c.migration != nil:
 		keys = keys[:1]
@@ -68,6 +67,9 @@ func (c *releaseCall) Command(route transport.Route) transport.Command {
 
 func (c *releaseCall) Finish(_ transport.Route, reply []string, err error) {
 	switch {
+	case err == nil && needsMore(reply):
+		c.server.contention.note()
+		c.server.transport.Send(transport.Class{}, c)
 	case err == nil && c.migration != nil && c.release.Undo:
 		c.done("", c.migration) // a place or a share may be left
 	case err == nil:

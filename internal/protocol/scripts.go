@@ -10,13 +10,14 @@ import (
 //go:embed lua/*.lua
 var sources embed.FS
 
-// Redis has no way for one script to call another, so each is its parts in a row.
+// Redis has no way for one script to call another, so each is its parts in a row. A fast path comes before the
+// parts that it does not need, since even defining a function takes time on every call.
 var (
-	acquireScript    = script("lock", "fence", "acquire_free", "holders", "queue", "acquire")
+	acquireScript    = script("fence", "acquire_free", "lock", "holders", "queue", "acquire")
 	releaseScript    = script("release_unwanted", "lock", "fence", "holders", "queue", "release")
 	renewScript      = script("lock", "renew")
 	renewShareScript = script("lock", "fence", "holders", "renew_share")
-	batchScript      = script("lock", "fence", "batch")
+	batchScript      = script("fence", "batch")
 	statusScript     = script("lock", "fence", "holders", "queue", "status")
 	evictScript      = script("lock", "fence", "holders", "queue", "evict")
 	adoptScript      = script("lock", "fence", "adopt")

@@ -16,8 +16,9 @@ import (
 
 // Server is the locks on one server, Sentinel group or cluster.
 type Server struct {
-	transport *transport.Transport
-	fence     string
+	transport  *transport.Transport
+	fence      string
+	contention contention
 }
 
 // NewServer returns the locks on rdb whose keys start with prefix. It does no I/O.

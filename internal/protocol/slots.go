@@ -23,11 +23,15 @@ func hashTag(key string) (tag string, ok bool) {
 	return tag, closed && tag != ""
 }
 
-// padToSlot extends stem, which has no hash tag, to a key in the given slot. The checksum is linear, so the
-// pad is looked up by the difference that it has to make.
+// padToSlot extends stem, which has no hash tag, to a key in the given slot.
 func padToSlot(stem string, slot uint16) string {
-	unpadded := crc16(crc16(0, stem), "\x00\x00\x00")
-	return stem + string(pads()[(unpadded^slot)%slotCount][:])
+	return stem + string(pad(crc16(0, stem), slot)[:])
+}
+
+// pad takes a stem with the given checksum to slot. The checksum is linear, so the pad is looked up by the
+// difference that it has to make.
+func pad(sum, slot uint16) *[3]byte {
+	return &pads()[(crc16(sum, "\x00\x00\x00")^slot)%slotCount]
 }
 
 // pads holds, for each slot, the first three-character string in ASCII order that hashes to it.

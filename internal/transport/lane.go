@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"runtime"
 	"sync"
 	"time"
 )
@@ -9,7 +10,7 @@ const (
 	// maxBatch keeps one script short, and lets the server work on one batch while the client reads another.
 	maxBatch = 128
 	// eagerSenders is how many batches may be under way before new items wait to share the next one.
-	eagerSenders = 3
+	eagerSenders = 2
 	// maxSenders bounds the connections that a lane takes from the client's pool.
 	maxSenders = 8
 	// stallAfter is how long items wait for the eager senders before one more overtakes them.
@@ -25,6 +26,7 @@ const (
 type lane[T any] struct {
 	send func([]T)
 	fail func(T, error)
+	made time.Time
 
 	mu       sync.Mutex
 	queue    []waiting[T]
@@ -35,15 +37,18 @@ type lane[T any] struct {
 
 type waiting[T any] struct {
 	item  T
-	since time.Time
+	since time.Duration // on the lane's clock
 }
 
 func newLane[T any](send func([]T), fail func(T, error)) *lane[T] {
-	return &lane[T]{send: send, fail: fail}
+	return &lane[T]{send: send, fail: fail, made: time.Now()}
 }
 
+// clock costs half as much as time.Now.
+func (l *lane[T]) clock() time.Duration { return time.Since(l.made) }
+
 func (l *lane[T]) add(item T) {
-	now := time.Now()
+	now := l.clock()
 	l.mu.Lock()
 	l.queue = append(l.queue, waiting[T]{item, now})
 	l.dispatch()
@@ -72,7 +77,17 @@ func (l *lane[T]) startSender() {
 	go l.run()
 }
 
+// growStack makes a new goroutine's stack large enough for go-redis while there is next to nothing on it.
+// Growing step by step from deep inside a call costs a tenth of a lone request's time.
+//
+//go:noinline
+func growStack(i int) byte {
+	var frame [4 << 10]byte
+	return frame[i]
+}
+
 func (l *lane[T]) run() {
+	growStack(0)
 	l.mu.Lock()
 	l.starting = false
 	for len(l.queue) > 0 {
@@ -80,6 +95,9 @@ func (l *lane[T]) run() {
 		l.dispatch()
 		l.mu.Unlock()
 		l.send(batch)
+		if len(batch) > 1 {
+			runtime.Gosched() // the callers that have just been answered may have something for the next batch
+		}
 		l.mu.Lock()
 	}
 	l.senders--
@@ -104,11 +122,11 @@ func (l *lane[T]) checkStall() {
 	l.mu.Lock()
 	l.watching = false
 	overdue := 0
-	for overdue < len(l.queue) && time.Since(l.queue[overdue].since) > maxBacklog {
+	for overdue < len(l.queue) && l.clock()-l.queue[overdue].since > maxBacklog {
 		overdue++
 	}
 	shed := l.take(overdue)
-	if len(l.queue) > 0 && !l.starting && l.senders < maxSenders && time.Since(l.queue[0].since) >= l.patience() {
+	if len(l.queue) > 0 && !l.starting && l.senders < maxSenders && l.clock()-l.queue[0].since >= l.patience() {
 		l.startSender()
 	}
 	l.dispatch()

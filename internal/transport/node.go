@@ -12,20 +12,31 @@ type node struct {
 	rdb       redis.UniversalClient
 	inbox     *inbox
 
+	// plain is the lane of the zero Class, which has nearly all the traffic.
+	plain *lane[Call]
 	mu    sync.Mutex
 	lanes map[Class]*lane[Call]
 }
 
 func (t *Transport) newNode(rdb redis.UniversalClient) *node {
-	return &node{transport: t, rdb: rdb, inbox: newInbox(rdb, t.channels, t.mail), lanes: make(map[Class]*lane[Call])}
+	n := &node{transport: t, rdb: rdb, inbox: newInbox(rdb, t.channels, t.mail), lanes: make(map[Class]*lane[Call])}
+	n.plain = n.newLane(Class{})
+	return n
+}
+
+func (n *node) newLane(class Class) *lane[Call] {
+	return newLane(func(calls []Call) { n.send(class, calls) }, fail)
 }
 
 func (n *node) lane(class Class) *lane[Call] {
+	if class == (Class{}) {
+		return n.plain
+	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	l := n.lanes[class]
 	if l == nil {
-		l = newLane(func(calls []Call) { n.send(class, calls) }, fail)
+		l = n.newLane(class)
 		n.lanes[class] = l
 	}
 	return l

@@ -17,6 +17,8 @@ type Policy struct {
 	// Patience is how long a request may go unanswered before another is sent beside it. It doubles each time.
 	// Zero is for requests that must not overtake each other.
 	Patience time.Duration
+	// Pulse, if set, makes a quick first answer cheaper.
+	Pulse *Pulse
 }
 
 // GivesUp reports whether err, the latest of a number of failures in a row, ends the call.
@@ -47,20 +49,32 @@ func Resend[T any](ctx context.Context, policy Policy, send func(done func(T, er
 		return value, false, err
 	}
 
-	deadline := time.Now().Add(policy.Limit)
+	send(done)
+	left := policy.Limit
+	if policy.Pulse != nil {
+		left -= pulseGap
+		select {
+		case o := <-outcomes:
+			if o.err == nil {
+				return o.value, false, nil
+			}
+			outcomes <- o
+		case <-policy.Pulse.Next():
+		}
+	}
+
+	unanswered, failures, deadline := 1, 0, time.Now().Add(left)
 	timer := time.NewTimer(policy.Limit)
 	defer timer.Stop()
 	wakeIn := func(d time.Duration) { timer.Reset(min(d, time.Until(deadline))) }
-	for unanswered, failures, due := 0, 0, true; ; {
-		if due {
-			send(done)
-			unanswered++
-			if due = false; policy.Patience > 0 && unanswered < maxUnanswered {
-				wakeIn(policy.Patience << (unanswered - 1))
-			} else {
-				wakeIn(policy.Limit)
-			}
+	awaitAnswer := func() {
+		if policy.Patience > 0 && unanswered < maxUnanswered {
+			wakeIn(policy.Patience << (unanswered - 1))
+		} else {
+			wakeIn(policy.Limit)
 		}
+	}
+	for awaitAnswer(); ; {
 		select {
 		case o := <-outcomes:
 			if o.err == nil {
@@ -74,7 +88,9 @@ func Resend[T any](ctx context.Context, policy Policy, send func(done func(T, er
 			wakeIn(Backoff(failures))
 		case <-timer.C:
 			if time.Now().Before(deadline) {
-				due, resent = true, true
+				send(done)
+				unanswered, resent = unanswered+1, true
+				awaitAnswer()
 				continue
 			}
 			if err == nil {

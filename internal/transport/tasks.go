@@ -2,29 +2,29 @@ package transport
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
 // Tasks counts work that should finish before the process exits. Unlike a sync.WaitGroup it can be waited
 // for with a limit, and while more work starts. The zero value is ready to use.
 type Tasks struct {
+	running atomic.Int64
 	mu      sync.Mutex
-	running int
-	idle    chan struct{} // made by a waiter, closed when running reaches zero
+	idle    chan struct{} // made by a waiter, closed when running reaches zero; guarded by mu
 }
 
 // Begin counts one piece of work, which End must finish.
-func (t *Tasks) Begin() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.running++
-}
+func (t *Tasks) Begin() { t.running.Add(1) }
 
 // End finishes what Begin counted.
 func (t *Tasks) End() {
+	if t.running.Add(-1) > 0 {
+		return
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.running--; t.running == 0 && t.idle != nil {
+	if t.running.Load() == 0 && t.idle != nil {
 		close(t.idle)
 		t.idle = nil
 	}
@@ -42,7 +42,7 @@ func (t *Tasks) Go(work func()) {
 // Wait returns when no work is running, or after limit.
 func (t *Tasks) Wait(limit time.Duration) {
 	t.mu.Lock()
-	if t.running == 0 {
+	if t.running.Load() == 0 {
 		t.mu.Unlock()
 		return
 	}

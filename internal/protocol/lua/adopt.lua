@@ -11,7 +11,7 @@ if not own and (held.mode ~= 'free' or restore_ttl == '') then
   return {'gone'}
 end
 
-redis.call('SET', KEYS[2], digits(math.max(last_fence(KEYS[2]), fence)), 'PX', FENCE_TTL_MS)
+redis.call('SET', KEYS[2], digits(math.max(tonumber(redis.call('GET', KEYS[2]) or 0) or 0, fence)), 'PX', FENCE_TTL_MS)
 if own then
   redis.call('SET', lock, token, 'KEEPTTL')
 else

@@ -4,27 +4,28 @@
 --       last; for each release its token.
 -- Replies with the fence, then the number (from 1) of each request that is not done and must go alone.
 
--- Locals, because this loop is the server's hottest and each global costs a lookup.
-local call, find, keys, args = redis.call, string.find, KEYS, ARGV
+local call, keys, args = redis.call, KEYS, ARGV
 local total, acquires = #args - 1, tonumber(args[1])
 local anyone_waits = call('EXISTS', unpack(keys, total + 2)) > 0
+local reply = {''}
 
-local function is_wanted(i)
-  return call('EXISTS', keys[total + 1 + i]) == 1
-end
+if acquires > 0 then
+  -- The names differ, so one fence serves them all. A full server refuses it, and the releases still go ahead.
+  local fenced, fence = pcall(take_fence, keys[1])
+  fence = fenced and fence or ''
+  reply[1] = fence
 
--- The names differ, so one fence serves them all. A full server refuses it, and the releases still go ahead.
-local fence = acquires > 0 and new_fence(keys[1]) or ''
-local fenced = acquires > 0 and not redis.pcall('SET', keys[1], fence, 'PX', FENCE_TTL_MS).err
-local reply, terms, ttl = {fence}, nil, nil
-for i = 1, acquires do
-  local id = args[1 + i]
-  if find(id, ':', 1, true) then
-    id, terms, ttl = string.match(id, '^(%w+):((%d+).*)$')
-  end
-  if not fenced or anyone_waits and is_wanted(i)
-    or not call('SET', keys[1 + i], grant_value('h', id, fence, terms), 'NX', 'PX', ttl) then
-    reply[#reply + 1] = i
+  local find, tail, ttl = string.find, nil, nil
+  for i = 1, acquires do
+    local id = args[1 + i]
+    if find(id, ':', 1, true) then
+      id, tail, ttl = string.match(id, '^(%w+)(:(%d+).*)$')
+      tail = ':' .. fence .. tail
+    end
+    if not fenced or anyone_waits and call('EXISTS', keys[total + 1 + i]) == 1
+      or not call('SET', keys[1 + i], 'hf1:h:' .. id .. tail, 'NX', 'PX', ttl) then
+      reply[#reply + 1] = i
+    end
   end
 end
 
@@ -32,7 +33,7 @@ end
 if total > acquires then
   local values, freed, count = call('MGET', unpack(keys, acquires + 2, total + 1)), {}, 0
   for i = acquires + 1, total do
-    if values[i - acquires] ~= args[1 + i] or anyone_waits and is_wanted(i) then
+    if values[i - acquires] ~= args[1 + i] or anyone_waits and call('EXISTS', keys[total + 1 + i]) == 1 then
       reply[#reply + 1] = i
     else
       count = count + 1

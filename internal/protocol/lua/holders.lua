@@ -1,9 +1,9 @@
 -- Who holds the lock, in any mode.
--- KEYS: lock, fence, queue, places, requests, holders, shares, and for a run-once job its record.
+-- KEYS: lock, places, fence, queue, requests, holders, shares, and for a run-once job its record.
 --   holders  sorted set: id -> when its share ends, in ms
 --   shares   hash: id -> "state fence permits limit terms"; "-limits" -> "limit=permits,..."
 
-local fence_key, holders, shares = KEYS[2], KEYS[6], KEYS[7]
+local fence_key, holders, shares = KEYS[3], KEYS[6], KEYS[7]
 local current -- what read_lock returned, kept up to date by the functions below
 
 local function is_shared(mode)

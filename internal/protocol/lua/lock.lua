@@ -1,4 +1,4 @@
--- Shared by all scripts: the lock key, KEYS[1], and what it holds.
+-- The lock key, KEYS[1], what it holds, and the server's clock.
 
 local lock = KEYS[1]
 
@@ -53,4 +53,17 @@ end
 -- Never shortens, and always writes, so that a WAIT after it has something to vouch for.
 local function extend(key, ms)
   redis.call('PEXPIRE', key, digits(math.max(redis.call('PTTL', key), ms)))
+end
+
+local clock_us
+local function now_us()
+  if not clock_us then
+    local time = redis.call('TIME')
+    clock_us = time[1] * 1000000 + time[2]
+  end
+  return clock_us
+end
+
+local function now_ms()
+  return math.floor(now_us() / 1000)
 end

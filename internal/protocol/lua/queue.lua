@@ -4,7 +4,7 @@
 --   requests  hash: id -> "arrival ends number mode permits limit terms channel"; no channel if it polls.
 --             Or "spent": its caller has left, and a request of its that is still on the way must take nothing.
 
-local queue, places, requests = KEYS[3], KEYS[4], KEYS[5]
+local queue, places, requests = KEYS[4], KEYS[2], KEYS[5]
 local MAX_PLACE_MS = 20000
 local RESERVATION_MS = 1000
 local MAX_POLL_GAP_MS = 2000

@@ -1,10 +1,10 @@
 -- Gives up a grant, or a place in the queue, and hands the lock on.
 -- KEYS may be the lock alone, which frees an exclusive lock and wakes nobody.
--- ARGV: id, fence ('' matches any), 'release' or 'undo', the token if deleting it is all there is to do
---       (else ''), '1' if a request with this id may still be on its way, and for a successful run-once job its window.
+-- ARGV: the token if deleting it is all there is to do (else ''), id, fence ('' matches any), '1' to undo,
+--       '1' if a request with this id may still be on its way, and for a successful run-once job its window.
 -- Replies {'held'} if the grant was there, else {'gone'}.
 
-local id, fence, undoing = ARGV[1], ARGV[2], ARGV[3] == 'undo'
+local id, fence, undoing = ARGV[2], ARGV[3], ARGV[4] == '1'
 local straggling = ARGV[5] == '1'
 local record, window = KEYS[8], tonumber(ARGV[6] or 0)
 

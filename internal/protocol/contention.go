@@ -1,0 +1,25 @@
+package protocol
+
+import (
+	"sync/atomic"
+	"time"
+)
+
+// The acquire and release scripts have a brief form for a lock that nobody else wants. It saves the server a
+// quarter of its work, and costs a second round trip if the guess was wrong. So a client uses it only while it
+// has met no contention for a minute.
+
+type contention struct {
+	lastUnix atomic.Int64
+}
+
+func (c *contention) note() { c.lastUnix.Store(time.Now().Unix()) }
+
+func (c *contention) recent() bool {
+	const memorySeconds = 60
+	last := c.lastUnix.Load()
+	return last != 0 && time.Now().Unix()-last < memorySeconds
+}
+
+// needsMore reports whether a brief call has changed nothing, and must be sent in full.
+func needsMore(reply []string) bool { return len(reply) == 1 && reply[0] == "more" }

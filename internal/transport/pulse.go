@@ -1,0 +1,31 @@
+package transport
+
+import (
+	"sync/atomic"
+	"time"
+)
+
+// pulseGap is well below the earliest that a request is resent or given up.
+const pulseGap = 100 * time.Millisecond
+
+// A Pulse saves each request a timer of its own. Nearly all are answered before its next beat, and only the
+// rest set one. The zero value is ready to use, and an unused one does nothing.
+type Pulse struct {
+	next atomic.Pointer[chan struct{}]
+}
+
+// Next returns a channel that is closed within a tenth of a second.
+func (p *Pulse) Next() <-chan struct{} {
+	for {
+		if next := p.next.Load(); next != nil {
+			return *next
+		}
+		next := make(chan struct{})
+		if p.next.CompareAndSwap(nil, &next) {
+			time.AfterFunc(pulseGap, func() {
+				p.next.Store(nil)
+				close(next)
+			})
+		}
+	}
+}
