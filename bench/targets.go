@@ -36,7 +36,12 @@ type target struct {
 	verdict                verdict
 }
 
-func distinctTargets(c comparison) []target { return c.against(c.bestPeer(rate), rate, 2) }
+// distinctTargets judges against the peers as they are ordinarily used, and on go-redis's experimental AutoPipeline.
+func distinctTargets(c comparison) []target {
+	ordinary := c.bestAmong(rate, func(e *entry) bool { return !e.needsSharing })
+	pipelined := c.bestAmong(rate, func(e *entry) bool { return e.needsSharing })
+	return slices.Concat(c.against(ordinary, rate, 2), c.against(pipelined, rate, 2))
+}
 
 func contendedTargets(c comparison) []target {
 	return slices.Concat(
@@ -68,9 +73,13 @@ func (c comparison) find(name string) *entry {
 	return nil
 }
 
-func (c comparison) bestPeer(m metric) (best *entry) {
+func (c comparison) bestPeer(m metric) *entry {
+	return c.bestAmong(m, func(*entry) bool { return true })
+}
+
+func (c comparison) bestAmong(m metric, counts func(*entry) bool) (best *entry) {
 	for _, e := range c.entries {
-		if e.peer && (best == nil || m.advantage(e, best) > 1) {
+		if e.peer && counts(e) && (best == nil || m.advantage(e, best) > 1) {
 			best = e
 		}
 	}
