@@ -1,0 +1,100 @@
+// Package docs_test keeps the manual true of the code.
+package docs_test
+
+import (
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/holdfast-go/holdfast/internal/testenv"
+)
+
+func read(t *testing.T, path string) string {
+	t.Helper()
+	text, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(text)
+}
+
+func pages() []string {
+	paths, _ := filepath.Glob("*.md")
+	return append(paths, "../README.md")
+}
+
+func snippets(t *testing.T, page, language string) []string {
+	t.Helper()
+	var found []string
+	for _, match := range regexp.MustCompile("(?s)```"+language+"\n(.*?)```").FindAllStringSubmatch(read(t, page), -1) {
+		found = append(found, match[1])
+	}
+	return found
+}
+
+func oneLine(text string) string { return strings.Join(strings.Fields(text), " ") }
+
+func TestGoSnippetsAreExcerptsOfCompiledFiles(t *testing.T) {
+	var code strings.Builder
+	err := filepath.WalkDir("..", func(path string, entry fs.DirEntry, err error) error {
+		switch {
+		case err != nil:
+			return err
+		case entry.IsDir() && path != ".." && strings.HasPrefix(entry.Name(), "."):
+			return filepath.SkipDir
+		case filepath.Ext(path) == ".go":
+			code.WriteString(oneLine(read(t, path)) + "\n")
+		}
+		return nil
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, page := range pages() {
+		for _, snippet := range snippets(t, page, "go") {
+			if !strings.Contains(code.String(), oneLine(snippet)) {
+				t.Errorf("%s has a snippet that no Go file has:\n%s", page, snippet)
+			}
+		}
+	}
+}
+
+func TestShellSnippetsRun(t *testing.T) {
+	dir := t.TempDir()
+	if output, err := exec.Command("go", "build", "-o", dir, "../cmd/holdfast").CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, output)
+	}
+	if err := os.WriteFile(filepath.Join(dir, "backup.sh"), []byte("#!/bin/sh\necho \"$HOLDFAST_NAME\" >>backups\n"), 0o755); err != nil {
+		t.Fatal(err)
+	}
+	server := testenv.NewServer(t)
+	for _, page := range []string{"../README.md", "guide.md"} {
+		for _, snippet := range snippets(t, page, "sh") {
+			shell := exec.Command("sh", "-ec", snippet)
+			shell.Dir, shell.Env = dir, []string{"PATH=" + dir, "HOLDFAST_REDIS=" + server.Addr()}
+			if output, err := shell.CombinedOutput(); err != nil {
+				t.Errorf("%s: %v from\n%s%s", page, err, snippet, output)
+			}
+		}
+	}
+	if backups := read(t, filepath.Join(dir, "backups")); backups != "nightly\nbackup\nbackup\n" {
+		t.Errorf("the job ran under %q", backups)
+	}
+}
+
+func TestLinksLeadSomewhere(t *testing.T) {
+	for _, page := range pages() {
+		for _, link := range regexp.MustCompile(`\]\(([^):#]+)(?:#([^)]+))?\)`).FindAllStringSubmatch(read(t, page), -1) {
+			target, heading := filepath.Join(filepath.Dir(page), link[1]), strings.ReplaceAll(link[2], "-", " ")
+			if _, err := os.Stat(target); err != nil {
+				t.Errorf("%s: %v", page, err)
+			} else if heading != "" && !strings.Contains(strings.ToLower(read(t, target)), "# "+heading+"\n") {
+				t.Errorf("%s: %s has no heading %q", page, target, heading)
+			}
+		}
+	}
+}
