@@ -84,7 +84,7 @@ func (a *acquisition) run() (*Lease, error) {
 	if !a.inFlight {
 		a.client.reuseMailbox(a.mailbox)
 	}
-	if a.client.observers != nil {
+	if a.client.observers != nil { // emit checks too, but by then the lease's context would have been made
 		a.emit(lease.Context(), Event{Kind: EventGranted, Fence: lease.Fence(), Expiry: lease.expiry})
 	}
 	if !lease.start() {
