@@ -1,0 +1,57 @@
+package servers
+
+import (
+	"bytes"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/holdfast-go/holdfast"
+	"github.com/holdfast-go/holdfast/internal/testenv"
+)
+
+func TestObserverAndLoggerFollowEachLease(t *testing.T) {
+	t.Parallel()
+	rdb := testenv.NewServer(t).Client()
+	var mu sync.Mutex
+	var kinds []holdfast.EventKind
+	var warnings bytes.Buffer
+	locks := newLocks(t, rdb, holdfast.WithTTL(longTTL),
+		holdfast.WithLogger(slog.New(slog.NewTextHandler(&warnings, nil))),
+		holdfast.WithObserver(func(event holdfast.Event) {
+			mu.Lock()
+			defer mu.Unlock()
+			kinds = append(kinds, event.Kind)
+			if event.Name != "job" || event.Mode != holdfast.ModeExclusive || event.Context.Err() != nil {
+				t.Errorf("got %+v", event)
+			}
+		}))
+
+	lease := hold(t, locks, "job")
+	_, err := locks.Acquire(t.Context(), "job", holdfast.WithWait(2*time.Second))
+	wantError(t, err, holdfast.ErrLocked)
+	must(t, lease.Renew(t.Context()))
+	must(t, lease.Release(t.Context()))
+	must(t, lease.Release(t.Context()))
+	lease = startAcquire(t, locks, "job").granted(patience)
+	must(t, rdb.Del(t.Context(), "job").Err())
+	wantError(t, lease.Renew(t.Context()), holdfast.ErrLost)
+	wantError(t, lease.Release(t.Context()), holdfast.ErrLost)
+
+	testenv.Eventually(t, "the loss to be reported", func() bool {
+		mu.Lock()
+		defer mu.Unlock()
+		return slices.Contains(kinds, holdfast.EventLost)
+	})
+	want := []holdfast.EventKind{holdfast.EventGranted, holdfast.EventWaiting, holdfast.EventGaveUp, holdfast.EventRenewed,
+		holdfast.EventReleased, holdfast.EventGranted, holdfast.EventLost}
+	if !slices.Equal(kinds, want) {
+		t.Errorf("got %q, want %q", kinds, want)
+	}
+	if log := warnings.String(); strings.Count(log, "\n") != 1 || !strings.Contains(log, `level=WARN msg="holdfast: lost" lock=job`) {
+		t.Errorf("logged %q", log)
+	}
+}

@@ -1,0 +1,268 @@
+package servers
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/holdfast-go/holdfast"
+	"github.com/holdfast-go/holdfast/internal/testenv"
+)
+
+// awaitNotifiable waits until n waiters on an untagged key have told the server their channel.
+func awaitNotifiable(t *testing.T, rdb *redis.Client, key string, n int) {
+	t.Helper()
+	testenv.Eventually(t, "the waiters to subscribe", func() bool {
+		count := 0
+		for _, requests := range rdb.Keys(t.Context(), key+":~hf:requests:*").Val() {
+			for _, request := range rdb.HVals(t.Context(), requests).Val() {
+				if strings.Contains(request, ":~hf:inbox:") {
+					count++
+				}
+			}
+		}
+		return count == n
+	})
+}
+
+// handOffScene is a holder on a direct link, and a client behind a proxy.
+type handOffScene struct {
+	rdb            *redis.Client
+	proxy          *testenv.Proxy
+	direct, remote *holdfast.Client
+	lease          *holdfast.Lease
+}
+
+func newHandOffScene(t *testing.T) handOffScene {
+	server := testenv.NewServer(t)
+	s := handOffScene{rdb: server.Client(), proxy: testenv.NewProxy(t, server.Addr())}
+	s.direct, s.remote = newLocks(t, s.rdb), newLocks(t, s.proxy.Client())
+	s.lease = hold(t, s.direct, "job", holdfast.WithTTL(longTTL))
+	return s
+}
+
+func TestHandOffNeedsNoRequestFromTheWaiter(t *testing.T) {
+	t.Parallel()
+	s := newHandOffScene(t)
+	waiter := startAcquire(t, s.remote, "job")
+	awaitNotifiable(t, s.rdb, "job", 1)
+	s.proxy.HoldRequests(testenv.Script)
+	must(t, s.lease.Release(t.Context()))
+	if lease := waiter.granted(atOnce); s.rdb.Get(t.Context(), "job").Val() != lease.Token() || time.Until(lease.Expiry()) > s.rdb.PTTL(t.Context(), "job").Val() {
+		t.Fatalf("the key does not back %s until %s", lease.Token(), lease.Expiry())
+	}
+}
+
+func TestLongLeaseIsConfirmedAfterAHandOff(t *testing.T) {
+	t.Parallel()
+	s := newHandOffScene(t)
+	waiter := startAcquire(t, s.remote, "job", holdfast.WithTTL(longTTL))
+	awaitNotifiable(t, s.rdb, "job", 1)
+	must(t, s.lease.Release(t.Context()))
+	waiter.granted(atOnce)
+	if ttl := s.rdb.PTTL(t.Context(), "job").Val(); ttl < longTTL/2 {
+		t.Fatalf("the key has %s", ttl)
+	}
+}
+
+func TestHandOffThatExpiredOnItsWayIsNotReturned(t *testing.T) {
+	t.Parallel()
+	s := newHandOffScene(t)
+	late := startAcquire(t, s.remote, "job", holdfast.WithTTL(time.Second))
+	awaitNotifiable(t, s.rdb, "job", 1)
+	messages, requests := s.proxy.HoldSubscribers(), s.proxy.HoldRequests(testenv.Script)
+	must(t, s.lease.Release(t.Context()))
+	successor := startAcquire(t, s.direct, "job", holdfast.WithTTL(longTTL)).granted(patience)
+	messages.Lift()
+	requests.Lift()
+	wantQueuedThenGranted(t, s.direct, late, successor)
+}
+
+func TestDeadWaitersArePassedOver(t *testing.T) {
+	t.Parallel()
+	s := newHandOffScene(t)
+	// A pattern subscriber, such as a monitor, hears the dead waiters' channel too.
+	monitor := s.rdb.PSubscribe(t.Context(), "*")
+	defer monitor.Close()
+	for range 50 {
+		startAcquire(t, s.remote, "job")
+	}
+	awaitNotifiable(t, s.rdb, "job", 50)
+	live := startAcquire(t, s.direct, "job")
+	awaitNotifiable(t, s.rdb, "job", 51)
+
+	s.proxy.HoldRequests(nil) // or they would notice the first cut connection, and say so on another
+	s.proxy.Refuse()
+	s.proxy.Cut()
+	testenv.Eventually(t, "the server to miss them", func() bool { return len(s.rdb.PubSubChannels(t.Context(), "*").Val()) == 1 })
+	must(t, s.lease.Release(t.Context()))
+	live.granted(atOnce)
+	s.proxy.Heal()
+}
+
+func TestSleeperGetsInBehindDeadWaitersThatPolled(t *testing.T) {
+	t.Parallel()
+	s := newHandOffScene(t)
+	s.proxy.HoldSubscribers()
+	for range 3 {
+		startAcquire(t, s.remote, "job")
+	}
+	awaitWaiters(t, s.direct, "job", 3)
+	live := startAcquire(t, s.direct, "job")
+	awaitNotifiable(t, s.rdb, "job", 1)
+
+	s.proxy.HoldRequests(nil)
+	must(t, s.lease.Release(t.Context()))
+	live.granted(atOnce + time.Second) // after two or three reservations of a second
+	s.proxy.Heal()
+}
+
+func TestWaiterThatWasPassedOverKeepsItsPlace(t *testing.T) {
+	t.Parallel()
+	s := newHandOffScene(t)
+	first := startAcquire(t, s.remote, "job")
+	awaitNotifiable(t, s.rdb, "job", 1)
+	second := startAcquire(t, s.direct, "job")
+	awaitNotifiable(t, s.rdb, "job", 2)
+	third := startAcquire(t, s.direct, "job")
+	awaitNotifiable(t, s.rdb, "job", 3)
+
+	s.proxy.HoldRequests(nil)
+	s.proxy.Refuse()
+	s.proxy.Cut()
+	testenv.Eventually(t, "the server to miss it", func() bool { return len(s.rdb.PubSubChannels(t.Context(), "*").Val()) == 1 })
+	must(t, s.lease.Release(t.Context()))
+	lease := second.granted(atOnce)
+	s.proxy.Heal()
+	awaitWaiters(t, s.direct, "job", 2)
+
+	must(t, lease.Release(t.Context()))
+	must(t, first.granted(atOnce).Release(t.Context()))
+	third.granted(atOnce)
+}
+
+func TestWaiterGetsInWhateverHappensToItsSubscription(t *testing.T) {
+	t.Parallel()
+	t.Run("never acknowledged", func(t *testing.T) {
+		t.Parallel()
+		s := newHandOffScene(t)
+		s.proxy.HoldSubscribers()
+		waiter := startAcquire(t, s.remote, "job")
+		awaitWaiters(t, s.direct, "job", 1)
+		must(t, s.lease.Release(t.Context()))
+		waiter.granted(atOnce)
+	})
+	t.Run("cut with the message on it", func(t *testing.T) {
+		t.Parallel()
+		s := newHandOffScene(t)
+		waiter := startAcquire(t, s.remote, "job")
+		awaitNotifiable(t, s.rdb, "job", 1)
+		s.proxy.HoldSubscribers()
+		must(t, s.lease.Release(t.Context()))
+		s.proxy.CutSubscribers()
+		waiter.granted(atOnce)
+	})
+	t.Run("black-holed", func(t *testing.T) {
+		t.Parallel()
+		s := newHandOffScene(t)
+		waiter := startAcquire(t, s.remote, "job")
+		awaitNotifiable(t, s.rdb, "job", 1)
+		s.proxy.BlackHoleSubscribers()
+		must(t, s.lease.Release(t.Context()))
+		handedOver := s.rdb.Get(t.Context(), "job").Val()
+		if lease := waiter.granted(patience); lease.Token() != handedOver {
+			t.Fatalf("it missed the grant %s, and got %s", handedOver, lease.Token())
+		}
+	})
+}
+
+func TestWaiterFollowsAKilledHolderAtItsExpiry(t *testing.T) {
+	t.Parallel()
+	rdb := testenv.NewServer(t).Client()
+	// Among this many keys the server's own sweep would find the expired lock late.
+	_, err := rdb.Pipelined(t.Context(), func(pipe redis.Pipeliner) error {
+		for i := range 20_000 {
+			pipe.Set(t.Context(), "other:"+strconv.Itoa(i), "", longTTL)
+		}
+		return nil
+	})
+	must(t, err)
+	killed := newLocks(t, rdb)
+	hold(t, killed, "job", holdfast.WithTTL(time.Second))
+	must(t, killed.Close())
+	startAcquire(t, newLocks(t, rdb), "job").granted(atOnce)
+}
+
+func TestWaiterFollowsASuccessorThatDiesSoonerThanItExpected(t *testing.T) {
+	t.Parallel()
+	s := newHandOffScene(t)
+	brief := startAcquire(t, s.direct, "job", holdfast.WithTTL(time.Second), holdfast.WithAutoRenew(false))
+	awaitNotifiable(t, s.rdb, "job", 1)
+	next := startAcquire(t, s.remote, "job")
+	awaitNotifiable(t, s.rdb, "job", 2)
+	must(t, s.lease.Release(t.Context()))
+	brief.granted(atOnce)
+	next.granted(atOnce)
+}
+
+func TestTryAcquireNeverQueuesOrOvertakes(t *testing.T) {
+	t.Parallel()
+	s := newHandOffScene(t)
+	_, err := s.direct.TryAcquire(t.Context(), "job")
+	wantError(t, err, holdfast.ErrLocked)
+	if keys := lockKeys(t, s.rdb); len(keys) != 1 {
+		t.Fatalf("the keys are %q", keys)
+	}
+
+	waiter := startAcquire(t, s.remote, "job")
+	awaitNotifiable(t, s.rdb, "job", 1)
+	must(t, s.rdb.Del(t.Context(), "job").Err()) // as an expiry would, which wakes nobody
+	inParallel(t, 20, func(int) error {
+		if _, err := s.direct.TryAcquire(t.Context(), "job"); !errors.Is(err, holdfast.ErrLocked) {
+			return fmt.Errorf("got %w", err)
+		}
+		return nil
+	})
+	waiter.granted(atOnce)
+}
+
+func TestKeysOfDeadHoldersAndWaitersExpire(t *testing.T) {
+	t.Parallel()
+	server := testenv.NewServer(t)
+	rdb, proxy := server.Client(), testenv.NewProxy(t, server.Addr())
+	locks := newLocks(t, proxy.Client(), holdfast.WithTTL(2*time.Second))
+	hold(t, locks, "job")
+	startAcquire(t, locks, "job")
+	awaitNotifiable(t, rdb, "job", 1)
+	proxy.Refuse()
+	proxy.Cut()
+	awaitNoLockKeys(t, rdb)
+	proxy.Heal()
+}
+
+func TestUserWithOnePrefixAndNoChannelsWaitsInOrder(t *testing.T) {
+	t.Parallel()
+	server := testenv.NewServer(t)
+	must(t, server.Client().Do(t.Context(), "ACL", "SETUSER", "app", "on", ">secret", "~lock:*", "resetchannels", "+@all").Err())
+	rdb := redis.NewClient(&redis.Options{Addr: server.Addr(), Username: "app", Password: "secret"})
+	t.Cleanup(func() { rdb.Close() })
+	locks := newLocks(t, rdb, holdfast.WithPrefix("lock:"))
+
+	lease := hold(t, locks, "job", holdfast.WithTTL(longTTL))
+	var waiters []*pending
+	for i := range 4 {
+		waiters = append(waiters, startAcquire(t, locks, "job"))
+		awaitWaiters(t, locks, "job", i+1)
+	}
+	for _, waiter := range waiters {
+		must(t, lease.Release(t.Context()))
+		lease = waiter.granted(atOnce)
+	}
+	must(t, lease.Release(t.Context()))
+	awaitNoLockKeys(t, server.Client())
+}

@@ -1,0 +1,151 @@
+package servers
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/logging"
+	"go.uber.org/goleak"
+
+	"github.com/holdfast-go/holdfast"
+	"github.com/holdfast-go/holdfast/internal/testenv"
+)
+
+const (
+	// longTTL outlasts every test, so whatever happens under it did not wait for an expiry.
+	longTTL = time.Hour
+	// atOnce is generous for a loaded machine, and still below a waiter's heartbeat of 6.7 s.
+	atOnce = 4 * time.Second
+	// patience is for what must happen, however slowly.
+	patience = time.Minute
+)
+
+func TestMain(m *testing.M) {
+	logging.Disable()
+	goleak.VerifyTestMain(m, goleak.IgnoreCurrent())
+}
+
+// newLocks returns a client that is closed on cleanup.
+func newLocks(t *testing.T, rdb redis.UniversalClient, opts ...holdfast.ClientOption) *holdfast.Client {
+	t.Helper()
+	locks, err := holdfast.New(rdb, opts...)
+	must(t, err)
+	t.Cleanup(func() { must(t, locks.Close()) })
+	return locks
+}
+
+// hold takes a lock that must be free.
+func hold(t *testing.T, locks *holdfast.Client, name string, opts ...holdfast.Option) *holdfast.Lease {
+	t.Helper()
+	lease, err := locks.TryAcquire(t.Context(), name, opts...)
+	must(t, err)
+	return lease
+}
+
+// pending is an Acquire that runs in the background.
+type pending struct {
+	t      *testing.T
+	cancel context.CancelFunc
+	done   chan struct{}
+	lease  *holdfast.Lease
+	err    error
+}
+
+func startAcquire(t *testing.T, locks *holdfast.Client, name string, opts ...holdfast.Option) *pending {
+	ctx, cancel := context.WithCancel(t.Context())
+	p := &pending{t: t, cancel: cancel, done: make(chan struct{})}
+	go func() {
+		defer close(p.done)
+		p.lease, p.err = locks.Acquire(ctx, name, opts...)
+	}()
+	return p
+}
+
+func (p *pending) result(limit time.Duration) (*holdfast.Lease, error) {
+	p.t.Helper()
+	await(p.t, "Acquire to return", p.done, limit)
+	return p.lease, p.err
+}
+
+func (p *pending) granted(limit time.Duration) *holdfast.Lease {
+	p.t.Helper()
+	lease, err := p.result(limit)
+	must(p.t, err)
+	return lease
+}
+
+func (p *pending) returned() bool {
+	select {
+	case <-p.done:
+		return true
+	default:
+		return false
+	}
+}
+
+func await(t *testing.T, what string, done <-chan struct{}, limit time.Duration) {
+	t.Helper()
+	select {
+	case <-done:
+	case <-time.After(limit):
+		t.Fatalf("waited %s for %s", limit, what)
+	}
+}
+
+func statusOf(t *testing.T, locks *holdfast.Client, name string) holdfast.Status {
+	t.Helper()
+	status, err := locks.Status(t.Context(), name)
+	must(t, err)
+	return status
+}
+
+func awaitWaiters(t *testing.T, locks *holdfast.Client, name string, n int) {
+	t.Helper()
+	testenv.Eventually(t, "the queue to have its length", func() bool { return len(statusOf(t, locks, name).Waiters) == n })
+}
+
+// lockKeys returns every key but the fences.
+func lockKeys(t *testing.T, rdb redis.UniversalClient) []string {
+	t.Helper()
+	keys, err := rdb.Keys(t.Context(), "*").Result()
+	must(t, err)
+	var found []string
+	for _, key := range keys {
+		if !strings.Contains(key, ":~hf:fence") {
+			found = append(found, key)
+		}
+	}
+	return found
+}
+
+func awaitNoLockKeys(t *testing.T, rdb redis.UniversalClient) {
+	t.Helper()
+	testenv.Eventually(t, "every lock key to go", func() bool { return len(lockKeys(t, rdb)) == 0 })
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func wantError(t *testing.T, err error, targets ...error) {
+	t.Helper()
+	for _, target := range targets {
+		if !errors.Is(err, target) {
+			t.Fatalf("got error %v, want one that matches %q", err, target)
+		}
+	}
+}
+
+func wantText(t *testing.T, err error, text string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), text) {
+		t.Fatalf("got error %v, want one that mentions %q", err, text)
+	}
+}

@@ -1,0 +1,379 @@
+package servers
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"go.uber.org/goleak"
+
+	"github.com/holdfast-go/holdfast"
+	"github.com/holdfast-go/holdfast/internal/testenv"
+)
+
+// quorumRig is independent servers, each behind a fault proxy.
+type quorumRig struct {
+	t       *testing.T
+	servers []*testenv.Server
+	proxies []*testenv.Proxy
+	direct  []*redis.Client
+}
+
+func newQuorumRig(t *testing.T, size int) *quorumRig {
+	rig := &quorumRig{t: t}
+	for range size {
+		server := testenv.NewServer(t)
+		rig.servers, rig.direct = append(rig.servers, server), append(rig.direct, server.Client())
+		rig.proxies = append(rig.proxies, testenv.NewProxy(t, server.Addr()))
+	}
+	return rig
+}
+
+// locks returns a client whose TTL outlasts the test, unless opts say otherwise.
+func (r *quorumRig) locks(opts ...holdfast.ClientOption) *holdfast.Client {
+	var clients []redis.UniversalClient
+	for _, proxy := range r.proxies {
+		clients = append(clients, proxy.Client())
+	}
+	locks, err := holdfast.NewQuorum(clients, append([]holdfast.ClientOption{holdfast.WithTTL(longTTL)}, opts...)...)
+	must(r.t, err)
+	r.t.Cleanup(func() { must(r.t, locks.Close()) })
+	return locks
+}
+
+func (r *quorumRig) awaitEverywhere(lease *holdfast.Lease) {
+	r.t.Helper()
+	for _, rdb := range r.direct {
+		testenv.Eventually(r.t, "every server to have the token", func() bool {
+			return rdb.Get(r.t.Context(), lease.Name()).Val() == lease.Token()
+		})
+	}
+}
+
+func (r *quorumRig) awaitClean() {
+	r.t.Helper()
+	for _, rdb := range r.direct {
+		awaitNoLockKeys(r.t, rdb)
+	}
+}
+
+// down makes a server refuse at once, and returns the way back.
+func (r *quorumRig) down(server int) (up func()) {
+	rule := r.proxies[server].Reject(testenv.Script, "LOADING the test has taken this server down")
+	return rule.Lift
+}
+
+func TestAQuorumNeedsThreeDifferentServers(t *testing.T) {
+	t.Parallel()
+	client := func(options redis.Options) redis.UniversalClient {
+		rdb := redis.NewClient(&options)
+		t.Cleanup(func() { rdb.Close() })
+		return rdb
+	}
+	addr := testenv.UnusedAddr(t)
+	a, b := client(redis.Options{Addr: addr}), client(redis.Options{Addr: testenv.UnusedAddr(t)})
+	sentinel := redis.NewFailoverClient(&redis.FailoverOptions{MasterName: "group", SentinelAddrs: []string{testenv.UnusedAddr(t)}})
+	defer sentinel.Close()
+	for _, refused := range []struct {
+		servers []redis.UniversalClient
+		text    string
+	}{
+		{nil, "at least three"},
+		{[]redis.UniversalClient{a, b}, "at least three"},
+		{[]redis.UniversalClient{a, b, a}, "twice"},
+		{[]redis.UniversalClient{a, b, client(redis.Options{Addr: addr, DB: 1})}, "twice"},
+		{[]redis.UniversalClient{a, b, client(redis.Options{Addr: strings.Replace(addr, "127.0.0.1", "LocalHost", 1)})}, "twice"},
+		{[]redis.UniversalClient{a, sentinel, sentinel}, "twice"},
+	} {
+		_, err := holdfast.NewQuorum(refused.servers)
+		wantError(t, err, holdfast.ErrInvalid)
+		wantText(t, err, refused.text)
+	}
+}
+
+func TestAQuorumRefusesWhatItCannotOffer(t *testing.T) {
+	t.Parallel()
+	rig := newQuorumRig(t, 3)
+	locks := rig.locks()
+	for _, option := range []holdfast.Option{holdfast.Shared(), holdfast.Semaphore(2), holdfast.WithReplicas(1)} {
+		_, err := locks.Acquire(t.Context(), "job", option)
+		wantError(t, err, errors.ErrUnsupported)
+	}
+	_, err := locks.Once(t.Context(), "job", time.Minute, func(context.Context, *holdfast.Lease) error { return nil })
+	wantError(t, err, errors.ErrUnsupported)
+	_, err = holdfast.NewQuorum([]redis.UniversalClient{rig.direct[0], rig.direct[1], rig.direct[2]}, holdfast.WithReplicas(1))
+	wantError(t, err, errors.ErrUnsupported)
+}
+
+// contend has n callers ask for one lock at once, each until it has had it. A quorum has no queue, so callers that
+// came back for more could starve the rest.
+func contend(t *testing.T, name string, n int, clients []*holdfast.Client) {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	check, errs := newLedger(t), make([]error, n)
+	var wg sync.WaitGroup
+	for i := range n {
+		wg.Go(func() { errs[i] = check.use(ctx, clients[i%len(clients)], claim{name, holdfast.ModeExclusive}, nil) })
+	}
+	wg.Wait()
+	must(t, errors.Join(errs...))
+}
+
+func TestQuorumContendersNeverOverlapWhicheverMajorityAnswers(t *testing.T) {
+	t.Parallel()
+	for size, outages := range map[int][][]int{3: {{}, {0}, {1}, {2}}, 4: {{}, {3}}, 5: {{0, 1}, {3, 4}}} {
+		t.Run(fmt.Sprint(size, " servers"), func(t *testing.T) {
+			rig := newQuorumRig(t, size)
+			clients := []*holdfast.Client{rig.locks(), rig.locks(), rig.locks()}
+			for _, outage := range outages {
+				for _, server := range outage {
+					rig.down(server)
+				}
+				// A name for each round, since a server that goes down keeps the key that it has.
+				contend(t, fmt.Sprint("job", outage), 6, clients)
+				for _, proxy := range rig.proxies {
+					proxy.Heal()
+				}
+			}
+		})
+	}
+}
+
+func TestQuorumFencesGrowWhenOneServersClockIsAhead(t *testing.T) {
+	t.Parallel()
+	rig := newQuorumRig(t, 3)
+	locks := rig.locks()
+	last := time.Now().Add(24 * time.Hour).UnixMicro()
+	must(t, rig.direct[0].Set(t.Context(), ":~hf:fence", last, time.Hour).Err())
+	for round, absent := range []int{2, 0, 1, 0} {
+		up := rig.down(absent)
+		lease := hold(t, locks, fmt.Sprint("job", round)) // all names draw on one fence key
+		if lease.Fence() <= last {
+			t.Fatalf("without server %d: fence %d after %d", absent, lease.Fence(), last)
+		}
+		last = lease.Fence()
+		must(t, lease.Release(t.Context()))
+		up()
+	}
+}
+
+func TestABlackHoledServerSlowsNoQuorumCall(t *testing.T) {
+	t.Parallel()
+	ctx, rig := t.Context(), newQuorumRig(t, 3)
+	locks, rival := rig.locks(holdfast.WithOwner("first")), rig.locks()
+	rig.proxies[0].BlackHole()
+	// Waiting for the server even once would take go-redis's read timeout of 5 s.
+	step := func(what string, do func()) {
+		began := time.Now()
+		do()
+		wantPrompt(t, what, began)
+	}
+	var lease *holdfast.Lease
+	step("acquiring and renewing", func() {
+		lease = hold(t, locks, "job")
+		must(t, lease.Renew(ctx))
+		_, err := rival.TryAcquire(ctx, "job")
+		wantText(t, err, "held by first")
+	})
+	step("Status and List", func() {
+		if holders := statusOf(t, rival, "job").Holders; len(holders) != 1 || holders[0].Fence != lease.Fence() {
+			t.Fatalf("got holders %+v", holders)
+		}
+		wantNamesListed(t, rival, "", "job")
+	})
+	step("Revoke and ForceRelease", func() {
+		must(t, rival.Revoke(ctx, "job"))
+		wantError(t, lease.Renew(ctx), holdfast.ErrRevoked)
+		_, err := rival.TryAcquire(ctx, "job")
+		wantError(t, err, holdfast.ErrLocked)
+		must(t, rival.ForceRelease(ctx, "job"))
+		must(t, hold(t, rival, "job").Release(ctx))
+		wantNamesListed(t, rival, "")
+	})
+	step("Resume, WithMinHold, AcquireAll and Lead", func() { checkExclusiveExtras(t, locks, rival, "extras") })
+}
+
+// With two servers left, contenders often get one each. None may sit on its half to wait for the third.
+func TestQuorumContendersDoNotWaitForABlackHoledServer(t *testing.T) {
+	t.Parallel()
+	rig := newQuorumRig(t, 3)
+	rig.proxies[2].BlackHole()
+	locks := rig.locks()
+	must(t, rig.direct[0].Set(t.Context(), "split", "foreign", 0).Err())
+	var began time.Time
+	for i := range 11 {
+		if i == 1 { // only the first waits, for half a second
+			began = time.Now()
+		}
+		_, err := locks.TryAcquire(t.Context(), "split")
+		wantError(t, err, holdfast.ErrLocked)
+	}
+	wantPrompt(t, "ten split votes", began)
+	contend(t, "job", 12, []*holdfast.Client{locks, rig.locks()})
+}
+
+func TestAQuorumWithTwoOfThreeDownIsUnavailable(t *testing.T) {
+	t.Parallel()
+	ctx, rig := t.Context(), newQuorumRig(t, 3)
+	locks := rig.locks()
+	lease := hold(t, locks, "held")
+	rig.awaitEverywhere(lease)
+	ups := []func(){rig.down(0), rig.down(1)}
+
+	_, err := locks.TryAcquire(ctx, "job")
+	wantPassingFault(t, err)
+	wantText(t, err, "2 are needed")
+	wantPassingFault(t, lease.Renew(ctx))
+	_, err = locks.Status(ctx, "held")
+	wantPassingFault(t, err)
+
+	waiter := startAcquire(t, locks, "job")
+	ups[0]()
+	must(t, waiter.granted(atOnce).Release(ctx))
+	ups[1]()
+	must(t, lease.Renew(ctx))
+	must(t, lease.Release(ctx))
+	rig.awaitClean()
+
+	rig.proxies[0].BlackHole()
+	rig.proxies[1].BlackHole()
+	_, err = startAcquire(t, locks, "job", holdfast.WithWait(100*time.Millisecond)).result(atOnce)
+	wantPassingFault(t, err)
+	brief, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
+	defer cancel()
+	began := time.Now()
+	_, err = listedNames(brief, locks, "")
+	wantError(t, err, context.DeadlineExceeded)
+	wantPrompt(t, "ending List", began)
+	testenv.Eventually(t, "the last server to be free", func() bool { return rig.direct[2].Exists(ctx, "job").Val() == 0 })
+}
+
+func TestAQuorumLockSurvivesRestartsOneAfterAnother(t *testing.T) {
+	t.Parallel()
+	ctx, rig := t.Context(), newQuorumRig(t, 3)
+	locks, rival := rig.locks(), rig.locks()
+	lease := hold(t, locks, "job")
+	for _, server := range rig.servers {
+		rig.awaitEverywhere(lease)
+		server.Restart()
+		_, err := rival.TryAcquire(ctx, "job")
+		wantError(t, err, holdfast.ErrLocked)
+		// The rival's attempt may be in the way of one renewal.
+		testenv.Eventually(t, "a renewal to restore the key", func() bool {
+			must(t, lease.Renew(ctx))
+			return !slices.ContainsFunc(rig.direct, func(rdb *redis.Client) bool { return rdb.Get(ctx, "job").Val() != lease.Token() })
+		})
+	}
+
+	rig.servers[0].Restart()
+	rig.servers[1].Restart()
+	testenv.Eventually(t, "the holder to hear", func() bool { return errors.Is(lease.Renew(ctx), holdfast.ErrLost) })
+	if next := startAcquire(t, rival, "job").granted(atOnce); next.Fence() <= lease.Fence() {
+		t.Errorf("fence %d after %d", next.Fence(), lease.Fence())
+	}
+}
+
+func TestAQuorumRenewalWaitsForTheSlowServerThatItDependsOn(t *testing.T) {
+	t.Parallel()
+	rig := newQuorumRig(t, 3)
+	lease := hold(t, rig.locks(), "job")
+	rig.awaitEverywhere(lease)
+	must(t, rig.direct[0].Del(t.Context(), "job").Err())
+	rig.proxies[1].Delay(400 * time.Millisecond)
+	must(t, lease.Renew(t.Context()))
+}
+
+func TestLostRepliesChangeNothingOnAQuorum(t *testing.T) {
+	t.Parallel()
+	ctx, rig := t.Context(), newQuorumRig(t, 3)
+	locks := rig.locks()
+	// losing loses the reply to each server's nth script call from now.
+	losing := func(nth int, do func()) {
+		var rules []*testenv.Rule
+		for _, proxy := range rig.proxies {
+			earlier := testenv.First(nth-1, testenv.Script)
+			rules = append(rules, proxy.DropReply(func(args []string) bool { return testenv.Script(args) && !earlier(args) }))
+		}
+		do()
+		for _, rule := range rules {
+			rule.Wait()
+		}
+	}
+	// The first round loses the grants, and the second the fence's write-back.
+	for nth := 1; nth <= 2; nth++ {
+		var lease *holdfast.Lease
+		losing(nth, func() { lease = hold(t, locks, "job") })
+		rig.awaitEverywhere(lease)
+		losing(1, func() { must(t, lease.Renew(ctx)) })
+		losing(1, func() { must(t, lease.Release(ctx)) })
+		rig.awaitClean()
+	}
+}
+
+func TestNothingIsLeftOnASlowQuorumServer(t *testing.T) {
+	t.Parallel()
+	ctx, rig := t.Context(), newQuorumRig(t, 3)
+	locks, slow := rig.locks(), rig.proxies[2]
+	for name, use := range map[string]func(){
+		"released": func() {
+			lease := hold(t, locks, "released")
+			must(t, errors.Join(lease.Renew(ctx), lease.Release(ctx)))
+		},
+		"refused": func() {
+			for _, rdb := range rig.direct[:2] {
+				must(t, rdb.Set(ctx, "refused", "foreign", 0).Err())
+			}
+			_, err := locks.TryAcquire(ctx, "refused")
+			wantError(t, err, holdfast.ErrLocked)
+		},
+	} {
+		must(t, rig.direct[2].FlushAll(ctx).Err())
+		acquire := slow.HoldRequests(testenv.First(1, func(args []string) bool { return slices.Contains(args, name) && slices.Contains(args, ":~hf:fence") }))
+		use()
+		acquire.Wait()
+		acquire.Lift()
+		testenv.Eventually(t, "the late grant", func() bool { return rig.direct[2].Exists(ctx, ":~hf:fence").Val() == 1 })
+		awaitNoLockKeys(t, rig.direct[2])
+	}
+}
+
+func TestQuorumStatusShowsTheHolderWithTheMajority(t *testing.T) {
+	t.Parallel()
+	ctx, rig := t.Context(), newQuorumRig(t, 3)
+	locks := rig.locks()
+	hold(t, newLocks(t, rig.direct[0]), "job", holdfast.WithOwner("leftover"), holdfast.WithTTL(longTTL))
+	wantNamesListed(t, locks, "")
+
+	lease := startAcquire(t, locks, "job", holdfast.WithOwner("holder")).granted(atOnce)
+	rig.proxies[1].Delay(5 * time.Millisecond)
+	rig.proxies[2].Delay(20 * time.Millisecond)
+	if holders := statusOf(t, locks, "job").Holders; len(holders) != 1 || holders[0].Owner != "holder" {
+		t.Errorf("got holders %+v", holders)
+	}
+	must(t, lease.Release(ctx))
+}
+
+// Not parallel, so that every new goroutine is this test's.
+func TestAQuorumLeavesNoGoroutines(t *testing.T) {
+	rig := newQuorumRig(t, 3)
+	clients := []redis.UniversalClient{rig.direct[0], rig.direct[1], rig.direct[2]}
+	before := goleak.IgnoreCurrent()
+	locks, err := holdfast.NewQuorum(clients, holdfast.WithTTL(longTTL))
+	must(t, err)
+	rig.servers[0].Freeze()
+	checkExclusiveExtras(t, locks, locks, "extras")
+	checkBurst(t, locks, "burst")
+	waiter := startAcquire(t, locks, hold(t, locks, "job").Name())
+	must(t, locks.Close())
+	_, err = waiter.result(atOnce)
+	wantError(t, err, holdfast.ErrClosed)
+	rig.servers[0].Thaw()
+	testenv.Eventually(t, "the goroutines to end", func() bool { return goleak.Find(before) == nil })
+}
