@@ -10,12 +10,18 @@ type Server struct {
 	*miniredis.Miniredis
 }
 
-// Start listens on addr. Port 0 picks a free port, which Addr then reports.
-func Start(addr string) (*Server, error) {
+// New returns a server that has no socket. Its Dial connects to it.
+func New() *Server {
 	server := miniredis.NewMiniRedis()
 	server.ClockTTL(true)
+	return &Server{server}
+}
+
+// Start listens on addr. Port 0 picks a free port, which Addr then reports.
+func Start(addr string) (*Server, error) {
+	server := New()
 	if err := server.StartAddr(addr); err != nil {
 		return nil, err
 	}
-	return &Server{server}, nil
+	return server, nil
 }

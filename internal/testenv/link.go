@@ -35,8 +35,12 @@ func (l *link) start() {
 	p.mu.Unlock()
 	p.goroutines.Go(func() {
 		l.pump(l.client, l.server, l.passRequest)
-		// Only half closed, so that the server runs all that it was sent before it hangs up.
-		_ = l.server.(*net.TCPConn).CloseWrite()
+		if socket, ok := l.server.(*net.TCPConn); ok {
+			// Only half closed, so that the server runs all that it was sent before it hangs up.
+			_ = socket.CloseWrite()
+		} else {
+			l.server.Close() // what was written to a pipe has been read
+		}
 	})
 	p.goroutines.Go(func() {
 		l.pump(l.server, l.client, l.passReply)
@@ -62,13 +66,6 @@ func (l *link) pump(from, to net.Conn, pass func(*frame, *bufio.Writer) bool) {
 	l.proxy.goroutines.Go(func() { l.read(from, frames) })
 	out := bufio.NewWriter(to)
 	for f := range frames {
-		if wait := time.Until(f.arrived.Add(l.proxy.latency())); wait > 0 {
-			out.Flush()
-			select {
-			case <-time.After(wait):
-			case <-l.done:
-			}
-		}
 		if !pass(f, out) {
 			l.cut()
 			return
@@ -78,6 +75,16 @@ func (l *link) pump(from, to net.Conn, pass func(*frame, *bufio.Writer) bool) {
 		}
 	}
 	l.heldBy(blackHole, nil, out)
+}
+
+func (l *link) waitUntil(moment time.Time, out *bufio.Writer) {
+	if wait := time.Until(moment); wait > 0 {
+		out.Flush()
+		select {
+		case <-time.After(wait):
+		case <-l.done:
+		}
+	}
 }
 
 func (l *link) read(from net.Conn, frames chan<- *frame) {
@@ -114,8 +121,20 @@ func (l *link) heldBy(e effect, request []string, out *bufio.Writer) bool {
 }
 
 func (l *link) passRequest(f *frame, out *bufio.Writer) bool {
+	if l.proxy.exempts(f.words) {
+		l.forward(call{request: f.words}, f, out)
+		return true
+	}
+	l.waitUntil(f.arrived.Add(l.proxy.latency()), out)
 	l.catch(record, f.words)
 	c := call{request: f.words, rejected: l.catch(reject, f.words)}
+	if stranded := l.catch(strand, f.words); stranded != nil {
+		l.proxy.deliverLate(stranded, f.raw)
+		if c.rejected = stranded; stranded.errorText == "" {
+			out.Flush()
+			return false
+		}
+	}
 	if c.rejected != nil {
 		f.raw = []byte("*1\r\n$4\r\nPING\r\n") // its reply keeps the error's place in a pipeline
 	} else if Command("subscribe", "psubscribe", "ssubscribe")(f.words) {
@@ -125,15 +144,41 @@ func (l *link) passRequest(f *frame, out *bufio.Writer) bool {
 		return false
 	}
 	l.heldBy(holdRequest, c.request, out)
+	l.waitUntil(l.proxy.carry(len(f.raw)), out)
+	l.forward(c, f, out)
+	return true
+}
+
+func (l *link) forward(c call, f *frame, out *bufio.Writer) {
 	l.mu.Lock()
 	l.pending = append(l.pending, c)
 	l.mu.Unlock()
 	_, _ = out.Write(f.raw)
-	return true
+}
+
+// deliverLate sends a request over a connection of its own, once the rule is lifted.
+func (p *Proxy) deliverLate(rule *Rule, request []byte) {
+	p.goroutines.Go(func() {
+		select {
+		case <-rule.lifted:
+		case <-p.closing:
+			return
+		}
+		if server, err := p.dialServer(); err == nil {
+			defer server.Close()
+			_, _ = server.Write(request)
+			_, _ = readFrame(bufio.NewReader(server))
+		}
+	})
 }
 
 func (l *link) passReply(f *frame, out *bufio.Writer) bool {
 	c := l.answeredBy(f)
+	if l.proxy.exempts(c.request) {
+		_, _ = out.Write(f.raw)
+		return true
+	}
+	l.waitUntil(f.arrived.Add(l.proxy.latency()), out)
 	if l.heldBy(blackHole, c.request, out) {
 		return false
 	}

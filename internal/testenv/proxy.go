@@ -9,27 +9,37 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// Proxy is a loopback TCP proxy that injects faults between clients and one server. It reads RESP,
-// so it cannot carry TLS. Its methods are safe for concurrent use.
+// Proxy injects faults between clients and one server. It reads RESP, so it cannot carry TLS.
+// Its methods are safe for concurrent use.
 type Proxy struct {
-	t            T
-	addr, target string
-	goroutines   sync.WaitGroup
+	t          T
+	addr       string
+	virtual    bool // see NewVirtualProxy
+	dialServer func() (net.Conn, error)
+	goroutines sync.WaitGroup
+	closing    chan struct{}
 
 	listenMu sync.Mutex   // guards listener and closed; taken before mu
 	listener net.Listener // nil while refusing
 	closed   bool
 
-	mu    sync.Mutex // guards rules and links
-	rules []*Rule
-	links map[*link]struct{}
+	mu        sync.Mutex // guards the fields below
+	rules     []*Rule
+	links     map[*link]struct{}
+	carried   int       // bytes of requests
+	busyUntil time.Time // under Throttle
 }
 
-// NewProxy starts a proxy in front of the TCP address target.
+// NewProxy starts a proxy on a loopback port, in front of the TCP address target.
 func NewProxy(t T, target string) *Proxy {
 	t.Helper()
-	p := &Proxy{t: t, addr: UnusedAddr(t), target: target, links: map[*link]struct{}{}}
+	p := newProxy(t, UnusedAddr(t), func() (net.Conn, error) { return net.Dial("tcp", target) })
 	p.updateListener()
+	return p
+}
+
+func newProxy(t T, addr string, dialServer func() (net.Conn, error)) *Proxy {
+	p := &Proxy{t: t, addr: addr, dialServer: dialServer, closing: make(chan struct{}), links: map[*link]struct{}{}}
 	t.Cleanup(p.close)
 	return p
 }
@@ -37,9 +47,22 @@ func NewProxy(t T, target string) *Proxy {
 // Addr is the address for clients to connect to.
 func (p *Proxy) Addr() string { return p.addr }
 
-// Client returns a new client of the proxy with go-redis's default options, closed on cleanup.
-func (p *Proxy) Client() *redis.Client {
-	return closing(p.t, redis.NewClient(&redis.Options{Addr: p.addr}))
+// Options returns what a client needs to reach the proxy.
+func (p *Proxy) Options() *redis.Options {
+	if p.virtual {
+		return p.virtualOptions()
+	}
+	return &redis.Options{Addr: p.addr}
+}
+
+// Client returns a new client with those options, closed on cleanup.
+func (p *Proxy) Client() *redis.Client { return closing(p.t, redis.NewClient(p.Options())) }
+
+// Carried is how many bytes of requests the proxy has passed on.
+func (p *Proxy) Carried() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.carried
 }
 
 // Conns is the number of open connections.
@@ -54,8 +77,10 @@ func (p *Proxy) Cut() { cutAll(p.openLinks(false)) }
 // CutSubscribers is Cut for the connections that have sent a SUBSCRIBE.
 func (p *Proxy) CutSubscribers() { cutAll(p.openLinks(true)) }
 
-// Heal lifts every rule but the recordings.
-func (p *Proxy) Heal() { p.lift(func(r *Rule) bool { return r.effect != record }) }
+// Heal lifts every rule that is a fault.
+func (p *Proxy) Heal() {
+	p.lift(func(r *Rule) bool { return r.effect != record && r.effect != distance })
+}
 
 func cutAll(links []*link) {
 	for _, l := range links {
@@ -118,15 +143,33 @@ func (p *Proxy) latency() (total time.Duration) {
 	return total
 }
 
+// carry counts a request, and returns when a throttled proxy will have got it through.
+func (p *Proxy) carry(size int) time.Time {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.carried += size
+	for _, r := range p.rules {
+		if r.bytesPerSecond > 0 {
+			wait := max(time.Until(p.busyUntil), 0) + time.Second*time.Duration(size)/time.Duration(r.bytesPerSecond)
+			p.busyUntil = time.Now().Add(wait)
+		}
+	}
+	return p.busyUntil
+}
+
+// refusing is called with listenMu held.
+func (p *Proxy) refusing() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.closed || slices.ContainsFunc(p.rules, func(r *Rule) bool { return r.effect == refuse })
+}
+
 // updateListener opens or closes the port, as the rules now demand.
 func (p *Proxy) updateListener() {
 	p.listenMu.Lock()
 	defer p.listenMu.Unlock()
-	p.mu.Lock()
-	refusing := p.closed || slices.ContainsFunc(p.rules, func(r *Rule) bool { return r.effect == refuse })
-	p.mu.Unlock()
-
-	switch {
+	switch refusing := p.refusing(); {
+	case p.virtual:
 	case refusing && p.listener != nil:
 		p.listener.Close()
 		p.listener = nil
@@ -147,7 +190,7 @@ func (p *Proxy) accept(listener net.Listener) {
 		if err != nil {
 			return
 		}
-		server, err := net.Dial("tcp", p.target)
+		server, err := p.dialServer()
 		if err != nil {
 			client.Close()
 			continue
@@ -166,6 +209,7 @@ func (p *Proxy) accept(listener net.Listener) {
 func (p *Proxy) close() {
 	p.listenMu.Lock()
 	p.closed = true
+	close(p.closing)
 	p.listenMu.Unlock()
 	p.updateListener()
 	p.Cut()

@@ -35,10 +35,12 @@ const (
 	reject
 	refuse
 	delay
+	distance
 	blackHole
 	holdRequest
 	holdReply
 	dropReply
+	strand
 )
 
 // Rule is a fault, or a recording, that applies to present and future connections until it is lifted.
@@ -48,6 +50,7 @@ type Rule struct {
 	match           Match
 	subscribersOnly bool
 	latency         time.Duration
+	bytesPerSecond  int
 	errorText       string
 	lifted          chan struct{}
 	caught          [][]string // guarded by proxy.mu
@@ -69,6 +72,22 @@ func (p *Proxy) Refuse() *Rule { return p.add(&Rule{effect: refuse}) }
 // An idle Go process may oversleep by a millisecond.
 func (p *Proxy) Delay(oneWay time.Duration) *Rule {
 	return p.add(&Rule{effect: delay, latency: oneWay})
+}
+
+// Distance is a Delay that is no fault, so that Heal leaves it.
+func (p *Proxy) Distance(oneWay time.Duration) *Rule {
+	return p.add(&Rule{effect: distance, latency: oneWay})
+}
+
+// Throttle limits how fast requests pass, on all connections together.
+func (p *Proxy) Throttle(bytesPerSecond int) *Rule {
+	return p.add(&Rule{effect: delay, bytesPerSecond: bytesPerSecond})
+}
+
+// Strand tells the client that matching requests have failed, and yet delivers them when the rule is lifted.
+// The failure is an error such as a proxy sends or, if errorText is empty, a broken connection.
+func (p *Proxy) Strand(match Match, errorText string) *Rule {
+	return p.add(&Rule{effect: strand, match: match, errorText: errorText})
 }
 
 // BlackHole swallows all traffic both ways, even the closing of a connection. Lifting it cuts the
