@@ -48,6 +48,11 @@ func (c *Client) TryAcquire(ctx context.Context, name string, opts ...Option) (*
 	return c.acquire(ctx, name, &once)
 }
 
+func (c *Client) acquire(ctx context.Context, name string, s *settings) (*Lease, error) {
+	a := acquisition{client: c, ctx: ctx, name: name, settings: s}
+	return a.run()
+}
+
 // run calls fn under the lease and then releases it. leaseErr says why the lease did not last.
 func (l *Lease) run(ctx context.Context, fn func(context.Context, *Lease) error) (workErr, leaseErr error) {
 	workCtx, cancel := context.WithCancelCause(ctx)

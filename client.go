@@ -1,9 +1,7 @@
 package holdfast
 
 import (
-	"context"
 	"fmt"
-	"iter"
 	"strings"
 	"sync"
 	"time"
@@ -12,7 +10,9 @@ import (
 
 	"github.com/holdfast-go/holdfast/internal/protocol"
 	"github.com/holdfast-go/holdfast/internal/quorum"
-	"github.com/holdfast-go/holdfast/internal/transport"
+	"github.com/holdfast-go/holdfast/internal/store"
+	"github.com/holdfast-go/holdfast/internal/tasks"
+	"github.com/holdfast-go/holdfast/internal/waiting"
 )
 
 const (
@@ -21,33 +21,16 @@ const (
 	closeLimit = 2 * time.Second
 )
 
-// store is one server or a quorum of them. Each call is one attempt: it returns at once and reports to done.
-type store interface {
-	Acquire(request protocol.Request, done func(protocol.Answer, error))
-	Renew(renewal protocol.Renewal, done func(protocol.Standing, error))
-	Release(release protocol.Release, done func(protocol.Standing, error))
-	Status(key string, done func(protocol.Snapshot, error))
-	Evict(eviction protocol.Eviction, done func(struct{}, error))
-	Scan(ctx context.Context, glob string) iter.Seq2[[]string, error]
-	Listen(id string, notices chan<- string)
-	Unlisten(id string)
-	Close()
-}
-
 // Client takes locks. It is safe for concurrent use, and a program should share one: requests that are ready
 // together travel together, and all waiters share a subscription.
 type Client struct {
-	store          store
-	isQuorum       bool
-	isOpaque       bool // the Redis client does not tell whether it is a cluster's
+	store          store.Store
 	prefix, suffix string
 	defaults       settings
 	observers      []func(Event)
-	// tasks are what Close waits for: acquisitions, their undoing, and subscriptions.
-	tasks transport.Tasks
-	pulse transport.Pulse
-	// mailboxes are for acquisitions to reuse.
-	mailboxes sync.Pool
+	room           waiting.Room
+	// tasks are what Close waits for: waiters, the undoing of their requests, and subscriptions.
+	tasks tasks.Group
 	// plain are the settings of a call with no options. Leases share them, so they never change.
 	plain *settings
 
@@ -65,10 +48,9 @@ func New(rdb redis.UniversalClient, opts ...ClientOption) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	if c.store, err = protocol.NewServer(rdb, c.prefix, &c.tasks); err != nil {
+	if c.store, err = protocol.NewServer(rdb, c.storeConfig()); err != nil {
 		return nil, invalid(err.Error())
 	}
-	c.isOpaque = transport.Opaque(rdb)
 	return c.checked()
 }
 
@@ -83,10 +65,9 @@ func NewQuorum(servers []redis.UniversalClient, opts ...ClientOption) (*Client, 
 	if err != nil {
 		return nil, err
 	}
-	if c.store, err = quorum.New(servers, c.prefix); err != nil {
+	if c.store, err = quorum.New(servers, c.storeConfig()); err != nil {
 		return nil, invalid(err.Error())
 	}
-	c.isQuorum = true
 	return c.checked()
 }
 
@@ -104,13 +85,17 @@ func newClient(opts []ClientOption) (*Client, error) {
 	return c, nil
 }
 
+func (c *Client) storeConfig() protocol.Config {
+	return protocol.Config{Prefix: c.prefix, Tasks: &c.tasks}
+}
+
 // checked returns the client if its defaults would do for a call.
 func (c *Client) checked() (*Client, error) {
 	plain, err := c.settingsFor(nil)
 	if err != nil {
 		return nil, err
 	}
-	c.plain = plain
+	c.plain, c.room.Store, c.room.Tasks, c.room.Closed = plain, c.store, &c.tasks, c.closed
 	return c, nil
 }
 
@@ -165,15 +150,9 @@ func (c *Client) settingsFor(opts []Option) (*settings, error) {
 }
 
 func (c *Client) configure(s *settings, opts []Option) error {
-	switch err := s.apply(opts); {
-	case err != nil:
+	if err := s.apply(opts); err != nil {
 		return err
-	case c.isQuorum && s.mode() != ModeExclusive:
-		return unsupportedOnQuorum(string(s.mode()) + " locks")
-	case c.isQuorum && s.replicas > 0:
-		return unsupportedOnQuorum("waiting for replicas")
-	case c.isOpaque && s.replicas > 0:
-		return invalid("waiting for replicas needs the *redis.Client or *redis.ClusterClient itself, and not a wrapper that hides it")
 	}
-	return nil
+	request := s.request("")
+	return refused(c.store.Check(&request))
 }

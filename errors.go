@@ -7,9 +7,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
-	"github.com/holdfast-go/holdfast/internal/transport"
+	"github.com/holdfast-go/holdfast/internal/store"
 )
 
 // The outcomes that [errors.Is] tells apart.
@@ -80,8 +78,15 @@ func (e *taggedError) Unwrap() []error { return e.tags }
 
 func invalid(reason string) error { return newError(reason, ErrInvalid) }
 
-func unsupportedOnQuorum(what string) error {
-	return newError("a quorum does not support "+what, errors.ErrUnsupported)
+// refused describes what the store cannot do, if anything.
+func refused(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, errors.ErrUnsupported):
+		return newError(err.Error(), errors.ErrUnsupported)
+	}
+	return invalid(err.Error())
 }
 
 func lost(name, how string) error {
@@ -93,18 +98,13 @@ func revoked(name string) error {
 }
 
 // failed describes an action on a lock that got no usable answer, or that its caller cancelled.
-func failed(action, name string, cause error) error {
-	text := fmt.Sprintf("cannot %s %q: %v", action, name, cause)
+func failed(action, name string, fault *store.Fault) error {
+	text := fmt.Sprintf("cannot %s %q: %v", action, name, fault)
 	switch {
-	case errors.Is(cause, context.Canceled):
-		return newError(text, cause)
-	case transport.Lasting(cause):
-		return newError(text, ErrRejected, cause)
+	case errors.Is(fault, context.Canceled):
+		return newError(text, fault.Err)
+	case fault.Permanent:
+		return newError(text, ErrRejected, fault.Err)
 	}
-	return newError(text, ErrUnavailable, cause)
-}
-
-// isOutage reports whether err may go away while the program runs.
-func isOutage(err error) bool {
-	return errors.Is(err, ErrUnavailable) && !errors.Is(err, redis.ErrClosed)
+	return newError(text, ErrUnavailable, fault.Err)
 }

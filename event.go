@@ -52,6 +52,15 @@ func (c *Client) emit(event Event) {
 	}
 }
 
+// aside runs f, which may emit events, away from the goroutines that carry requests: an observer may wait for one.
+func (c *Client) aside(f func()) {
+	if c.observers == nil {
+		f()
+	} else {
+		go f()
+	}
+}
+
 func logEvent(logger *slog.Logger, event Event) {
 	level := slog.LevelDebug
 	if event.Err != nil && event.Kind != EventWaiting && event.Kind != EventGaveUp {

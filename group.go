@@ -7,6 +7,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/holdfast-go/holdfast/internal/store"
 )
 
 const maxGroupSize = 1000
@@ -57,7 +59,7 @@ func (c *Client) AcquireAll(ctx context.Context, names []string, opts ...Option)
 	}
 	if err != nil {
 		g.end(err)
-		g.abandon()
+		c.abandon(g)
 		return nil, err
 	}
 	return g, nil
@@ -71,15 +73,15 @@ func (s *settings) waitingSince(began time.Time) *settings {
 }
 
 // abandon gives back locks under which no work was done, so no minimum hold applies.
-func (g *Group) abandon() {
-	undos := make([]<-chan struct{}, len(g.leases))
+func (c *Client) abandon(g *Group) {
+	claims := make([]store.Claim, len(g.leases))
 	for i, lease := range g.leases {
 		if errors.Is(lease.end(ErrReleased), ErrReleased) {
 			lease.emit(EventReleased, nil)
 		}
-		undos[i] = lease.client.undo(lease.key, lease.token.ID, straggling(lease.stragglers))
+		claims[i] = lease.claim
 	}
-	awaitUndos(undos...)
+	c.room.Undo(claims...)
 }
 
 // Context returns a context that ends with the first lease that does; [context.Cause] says why.

@@ -5,7 +5,9 @@ import (
 	"errors"
 	"time"
 
-	"github.com/holdfast-go/holdfast/internal/transport"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/holdfast-go/holdfast/internal/retry"
 )
 
 // Lead campaigns for the exclusive lock and runs fn as the leader. If the lease is lost, fn's context ends, and
@@ -15,15 +17,12 @@ import (
 // closed or a campaign outlasts [WithWait]. Until then it returns [ErrRejected] only if the server has never
 // taken one of its requests, as with a wrong password.
 func (c *Client) Lead(ctx context.Context, name string, fn func(context.Context, *Lease) error, opts ...Option) error {
-	s, err := c.jobSettings("Lead", fn, opts)
+	s, err := c.exclusiveSettings("Lead", fn, opts)
 	if err != nil {
 		return err
 	}
 	for admitted, failures, began := false, 0, time.Now(); ; {
-		campaign, err := c.newAcquisition(ctx, name, s.waitingSince(began))
-		if err != nil {
-			return err
-		}
+		campaign := acquisition{client: c, ctx: ctx, name: name, settings: s.waitingSince(began)}
 		lease, err := campaign.run()
 		admitted = admitted || err == nil || campaign.contended
 		switch {
@@ -38,10 +37,15 @@ func (c *Client) Lead(ctx context.Context, name string, fn func(context.Context,
 		default:
 			failures++
 			select {
-			case <-time.After(transport.Backoff(failures)):
+			case <-time.After(retry.Backoff(failures)):
 			case <-ctx.Done():
 			case <-c.closed:
 			}
 		}
 	}
+}
+
+// isOutage reports whether err may go away while the program runs.
+func isOutage(err error) bool {
+	return errors.Is(err, ErrUnavailable) && !errors.Is(err, redis.ErrClosed)
 }

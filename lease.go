@@ -5,10 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/holdfast-go/holdfast/internal/protocol"
+	"github.com/holdfast-go/holdfast/internal/retry"
+	"github.com/holdfast-go/holdfast/internal/store"
+	"github.com/holdfast-go/holdfast/internal/validity"
+	"github.com/holdfast-go/holdfast/internal/waiting"
 )
 
 // A Lease is one grant of a lock. It is held until it is released or lost, and never held again after that.
@@ -16,14 +19,13 @@ import (
 type Lease struct {
 	client    *Client
 	name, key string
-	token     protocol.Token
+	claim     store.Claim
+	token     store.Token
 	settings  *settings
 	granted   time.Time
 	parent    context.Context // for its values
 	ctxOnce   sync.Once
 	ctx       context.Context // made when it is first asked for
-	// stragglers are the acquisition's. One that arrived after the release would take the lock for nobody.
-	stragglers *atomic.Int32
 
 	// mu guards the fields below. It is never held during I/O, so no stuck request can delay the end.
 	mu         sync.Mutex
@@ -31,7 +33,9 @@ type Lease struct {
 	expiry     time.Time
 	freed      bool // expiry is final, whatever a slower renewal says
 	renewAt    time.Time
-	renewError error // of the latest renewal, if it failed
+	renewing   renewalState
+	confirmed  time.Time // when the latest request that the server confirmed was sent
+	renewError error     // of the latest renewal, if it failed
 	timer      *time.Timer
 	followers  []context.CancelCauseFunc
 
@@ -40,25 +44,27 @@ type Lease struct {
 	release   releaseState
 }
 
-// newLease returns a lease that a request sent at the given time has confirmed. start must follow.
-func (c *Client) newLease(ctx context.Context, name, key string, token protocol.Token, s *settings, sent, now time.Time) *Lease {
-	l := &Lease{client: c, name: name, key: key, token: token, settings: s, granted: now, parent: ctx}
-	l.countFrom(sent)
+// newLease returns the lease of a grant. start must follow.
+func (c *Client) newLease(ctx context.Context, name, key string, s *settings, grant *waiting.Outcome) *Lease {
+	l := &Lease{client: c, name: name, key: key, claim: grant.Claim, token: grant.Token, settings: s, granted: grant.Ended, parent: ctx}
+	l.countFrom(grant.Sent)
 	return l
 }
 
-// start reports false, and ends the lease, if the client has been closed.
+// start reports false, and ends the lease, if the client has been closed. An observer may have ended it already.
 func (l *Lease) start() bool {
-	if !l.client.track(l) {
-		_ = l.end(ErrClosed)
-		return false
-	}
 	l.mu.Lock()
-	defer l.mu.Unlock()
+	open := !l.client.isClosed()
 	if l.cause == nil {
-		l.timer = time.AfterFunc(time.Until(l.nextTick()), l.tick)
+		if open = l.client.track(l); open {
+			l.timer = time.AfterFunc(time.Until(l.nextTick()), l.tick)
+		}
 	}
-	return true
+	l.mu.Unlock()
+	if !open {
+		_ = l.end(ErrClosed)
+	}
+	return open
 }
 
 // Name returns the lock's name, without the client's prefix and suffix.
@@ -69,7 +75,7 @@ func (l *Lease) Mode() Mode { return l.settings.mode() }
 
 // Token returns shell-safe text that identifies this grant to [Client.Resume] and [Client.Release].
 // While an exclusive lock is held it is the key's exact value.
-func (l *Lease) Token() string { return l.token.String() }
+func (l *Lease) Token() string { return protocol.FormatToken(l.token) }
 
 // Fence returns a number that is greater than that of every earlier grant of this name.
 func (l *Lease) Fence() int64 { return l.token.Fence }
@@ -111,11 +117,11 @@ func (l *Lease) overdue(now time.Time) error {
 	if l.cause != nil {
 		return nil
 	}
-	if limit := l.settings.maxHold; limit > 0 && reached(now, l.granted.Add(limit)) {
+	if limit := l.settings.maxHold; limit > 0 && validity.Reached(now, l.granted.Add(limit)) {
 		return lost(l.name, fmt.Sprintf("it reached its maximum hold of %s", limit))
 	}
 	switch {
-	case !reached(now, l.expiry.Add(-l.settings.grace)):
+	case !validity.Reached(now, l.expiry.Add(-l.settings.grace)):
 		return nil
 	case l.freed:
 		return goneError(l.name)
@@ -123,6 +129,8 @@ func (l *Lease) overdue(now time.Time) error {
 		return lost(l.name, fmt.Sprintf("its fixed lease of %s expired", l.settings.ttl))
 	case l.renewError != nil:
 		return lost(l.name, fmt.Sprintf("it expired, since renewal failed: %v", l.renewError))
+	case l.renewing != idle:
+		return lost(l.name, "it expired, since no renewal was answered")
 	}
 	return lost(l.name, "it expired before a renewal was confirmed")
 }
@@ -134,21 +142,24 @@ func (l *Lease) tick() {
 	}
 	now := time.Now()
 	l.mu.Lock()
-	renew := l.cause == nil && l.settings.autoRenew && reached(now, l.renewAt)
-	if renew {
-		l.renewAt = now.Add(l.settings.retryGap())
+	due, was := l.cause == nil && l.settings.autoRenew && validity.Reached(now, l.renewAt), l.renewing
+	if due {
+		l.renewAt, l.renewing = now.Add(l.settings.retryGap()), unsent
 	}
 	l.schedule()
 	l.mu.Unlock()
-	if renew {
-		l.sendRenewal(func(struct{}, error) {})
+	if due && was != unsent {
+		l.renewInBackground()
+	}
+	if due && was != idle {
+		l.emit(EventRenewFailed, failed("renew", l.name, retry.Silence(l.settings.retryGap())))
 	}
 }
 
 // schedule sets the lease's one timer. l.mu is held.
 func (l *Lease) schedule() {
 	if l.cause == nil && l.timer != nil {
-		l.timer.Reset(until(l.nextTick()))
+		l.timer.Reset(validity.Until(l.nextTick()))
 	}
 }
 

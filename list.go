@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/holdfast-go/holdfast/internal/protocol"
+	"github.com/holdfast-go/holdfast/internal/store"
 )
 
 // List yields the held locks whose names match a Redis glob such as "user:*", in no order. An empty pattern
@@ -23,9 +24,12 @@ func (c *Client) List(ctx context.Context, pattern string) iter.Seq2[Status, err
 			return
 		}
 		seen := make(map[string]bool)
-		for keys, err := range c.store.Scan(ctx, glob) {
-			if err = cmp.Or(ctx.Err(), err); err != nil {
-				yield(Status{}, failed("list", pattern, err))
+		for keys, fault := range c.store.Scan(ctx, glob) {
+			if ctx.Err() != nil {
+				fault = &store.Fault{Err: ctx.Err()}
+			}
+			if fault != nil {
+				yield(Status{}, failed("list", pattern, fault))
 				return
 			}
 			var names []string

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/holdfast-go/holdfast/internal/protocol"
+	"github.com/holdfast-go/holdfast/internal/store"
 )
 
 // Once runs fn under the exclusive lock, unless a run that began within the last window succeeded, or one
@@ -21,16 +21,17 @@ import (
 // The window is at most 30 days. It should cover the spread of the callers' clocks, and stay well below the
 // interval of the schedule.
 func (c *Client) Once(ctx context.Context, name string, window time.Duration, fn func(context.Context, *Lease) error, opts ...Option) (ran bool, err error) {
-	s, err := c.jobSettings("Once", fn, opts)
+	s, err := c.exclusiveSettings("Once", fn, opts)
 	switch {
 	case err != nil:
 		return false, err
-	case window <= 0 || window > protocol.MaxSpan:
+	case window <= 0 || window > store.MaxSpan:
 		return false, invalid(fmt.Sprintf("the window is %s, and must be above zero and at most 30 days", window))
-	case c.isQuorum:
-		return false, unsupportedOnQuorum("run-once jobs")
 	}
-	s.window = ceilMillisecond(window)
+	s.job, s.window = true, ceilMillisecond(window)
+	if err := c.configure(s, nil); err != nil {
+		return false, err
+	}
 
 	lease, err := c.acquire(ctx, name, s)
 	if errors.Is(err, errAlreadyDone) {
@@ -55,7 +56,7 @@ func (c *Client) Once(ctx context.Context, name string, window time.Duration, fn
 	return true, joinErrors(workErr, leaseErr)
 }
 
-func (c *Client) jobSettings(call string, fn func(context.Context, *Lease) error, opts []Option) (*settings, error) {
+func (c *Client) exclusiveSettings(call string, fn func(context.Context, *Lease) error, opts []Option) (*settings, error) {
 	s := c.defaults
 	if err := s.apply(opts); err != nil {
 		return nil, err

@@ -115,8 +115,8 @@ func WithLogger(logger *slog.Logger) ClientOption {
 	return WithObserver(func(event Event) { logEvent(logger, event) })
 }
 
-// WithObserver calls observe for every [Event]. It is called from many goroutines and must not block.
-// Several observers add up.
+// WithObserver calls observe for every [Event]. It is called from many goroutines, and holds up the call that
+// the event is about. It may call any method of the client or a lease. Several observers add up.
 func WithObserver(observe func(Event)) ClientOption {
 	return clientOption(func(c *Client) {
 		if observe != nil {

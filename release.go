@@ -5,8 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/holdfast-go/holdfast/internal/protocol"
-	"github.com/holdfast-go/holdfast/internal/transport"
+	"github.com/holdfast-go/holdfast/internal/store"
 )
 
 type releaseState struct {
@@ -29,45 +28,41 @@ func (l *Lease) Release(_ context.Context) error {
 		cause = l.end(ErrReleased)
 	}
 
+	first, err := l.giveBack(called, cause)
+	if first && errors.Is(cause, ErrReleased) {
+		if errors.Is(err, ErrLost) {
+			l.emit(EventLost, err)
+		} else {
+			l.emit(EventReleased, err)
+		}
+	}
+	return err
+}
+
+// giveBack tells the server, unless another call has since this one was made. first says that none had tried.
+func (l *Lease) giveBack(called time.Time, cause error) (first bool, _ error) {
 	l.releaseMu.Lock()
 	defer l.releaseMu.Unlock()
 	state := &l.release
 	if state.answered || state.failed.After(called) {
-		return state.err
+		return false, state.err
 	}
-	first := state.failed.IsZero()
-	release := protocol.Release{Key: l.key, Token: l.token, Straggling: straggling(l.stragglers)}
-	if state.succeeded {
-		release.Window = l.settings.window
-	}
+	first = state.failed.IsZero()
 	l.expireAt(called)
-	standing, resent, err := l.client.sendRelease(release)
+	standing, fault := l.claim.End(store.Ending{Token: l.token, Succeeded: state.succeeded})
 
-	if state.answered, state.err = err == nil, nil; err != nil {
+	if state.answered, state.err = fault == nil, nil; fault != nil {
 		state.failed = time.Now()
 	}
 	switch {
 	case errors.Is(cause, ErrLost):
 		state.err = cause
-	case err != nil:
-		state.err = failed("release", l.name, err)
-	case standing == protocol.Gone && (first && !resent || time.Since(l.granted) < release.Window):
+	case fault != nil:
+		state.err = failed("release", l.name, fault)
+	case standing == store.Gone,
 		// Within its window a recorded success is proof, so there a resend is no excuse.
+		standing == store.GoneOnResend && state.succeeded && time.Since(l.granted) < l.settings.window:
 		state.err = goneError(l.name)
 	}
-	if first && errors.Is(cause, ErrReleased) {
-		if errors.Is(state.err, ErrLost) {
-			l.emit(EventLost, state.err)
-		} else {
-			l.emit(EventReleased, state.err)
-		}
-	}
-	return state.err
-}
-
-func (c *Client) sendRelease(release protocol.Release) (standing protocol.Standing, resent bool, err error) {
-	policy := transport.Policy{Limit: 5 * time.Second, Persist: true, Patience: time.Second, Pulse: &c.pulse}
-	return transport.Resend(context.Background(), policy, func(done func(protocol.Standing, error)) {
-		c.store.Release(release, done)
-	})
+	return first, state.err
 }

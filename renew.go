@@ -4,12 +4,20 @@ import (
 	"context"
 	"time"
 
-	"github.com/holdfast-go/holdfast/internal/protocol"
-	"github.com/holdfast-go/holdfast/internal/transport"
+	"github.com/holdfast-go/holdfast/internal/retry"
+	"github.com/holdfast-go/holdfast/internal/store"
+	"github.com/holdfast-go/holdfast/internal/validity"
 )
 
-// askPolicy is for calls that are harmless to repeat, and whose caller would rather hear of an outage.
-var askPolicy = transport.Policy{Limit: silenceLimit, Patience: 2 * time.Second}
+// renewalState is that of a lease's latest automatic renewal.
+type renewalState uint8
+
+const (
+	idle renewalState = iota
+	// unsent: it waits for its turn. A second would only lengthen the line that holds it up.
+	unsent
+	unanswered
+)
 
 // Renew makes the lease last for its TTL from now. It never shortens the lock or takes it anew.
 // [ErrUnavailable] is not a loss: the lease stands until its time runs out.
@@ -21,38 +29,77 @@ func (l *Lease) Renew(ctx context.Context) error {
 	defer cancel()
 	defer context.AfterFunc(l.Context(), cancel)()
 
-	_, _, err := transport.Resend(ctx, askPolicy, l.sendRenewal)
-	if ended := l.Err(); ended != nil || err == nil {
+	_, _, fault := retry.Do(ctx, retry.Briefly, func(done func(struct{}, *store.Fault)) {
+		sent := time.Now()
+		l.claim.Renew(l.renewal(), func(standing store.Standing, fault *store.Fault) {
+			l.client.aside(func() {
+				l.applyRenewal(sent, standing, fault)
+				done(struct{}{}, fault)
+			})
+		})
+	})
+	if ended := l.Err(); ended != nil || fault == nil {
 		return ended
 	}
-	return failed("renew", l.name, err)
+	return failed("renew", l.name, fault)
 }
 
-// sendRenewal sends one renewal and applies its outcome. done gets an error if there was no answer.
-func (l *Lease) sendRenewal(done func(struct{}, error)) {
-	sent := time.Now()
-	renewal := protocol.Renewal{Key: l.key, Token: l.token, TTL: l.settings.ttl, Replicas: l.settings.replicas}
-	l.client.store.Renew(renewal, func(standing protocol.Standing, err error) {
-		// A confirmation that comes after the lease's time does not bring it back.
-		if l.Err() == nil {
-			l.applyRenewal(sent, standing, err)
-		}
-		done(struct{}{}, err)
-	})
+func (l *Lease) renewal() store.Renewal {
+	return store.Renewal{Token: l.token, TTL: l.settings.ttl, Replicas: l.settings.replicas}
 }
 
-func (l *Lease) applyRenewal(sent time.Time, standing protocol.Standing, err error) {
+// A backgroundRenewal is one that the lease's timer has called for. The lease's mutex guards it.
+type backgroundRenewal struct {
+	*Lease
+	sent      time.Time // zero until its turn has come
+	calledOff bool
+}
+
+func (l *Lease) renewInBackground() {
+	r, renewal := &backgroundRenewal{Lease: l}, l.renewal()
+	renewal.Wanted = r.depart
+	l.claim.Renew(renewal, r.finish)
+}
+
+// depart calls the renewal off if the lease has ended, or an earlier renewal has got through meanwhile.
+func (r *backgroundRenewal) depart() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch now := time.Now(); {
+	case r.calledOff || !r.sent.IsZero(): // asked again, for another server
+	case r.cause == nil && validity.Reached(now, r.confirmed.Add(r.settings.ttl/3)):
+		r.renewing, r.sent = unanswered, now
+	default:
+		r.renewing, r.calledOff = idle, true
+	}
+	return !r.calledOff
+}
+
+func (r *backgroundRenewal) finish(standing store.Standing, fault *store.Fault) {
+	r.mu.Lock()
+	counts := !r.calledOff
+	if r.calledOff = r.sent.IsZero(); counts && (r.calledOff || r.renewing == unanswered) {
+		r.renewing = idle
+	}
+	r.mu.Unlock()
+	if counts {
+		r.client.aside(func() { r.applyRenewal(r.sent, standing, fault) })
+	}
+}
+
+func (l *Lease) applyRenewal(sent time.Time, standing store.Standing, fault *store.Fault) {
 	switch {
-	case err != nil:
+	case l.Err() != nil: // a confirmation that comes after the lease's time does not bring it back
+	case fault != nil:
 		l.mu.Lock()
-		l.renewError = err
+		l.renewError = fault
 		l.mu.Unlock()
-		l.emit(EventRenewFailed, failed("renew", l.name, err))
-	case standing == protocol.Held:
+		l.emit(EventRenewFailed, failed("renew", l.name, fault))
+	case standing == store.Held:
 		if l.confirm(sent) {
 			l.emit(EventRenewed, nil)
 		}
-	case standing == protocol.Revoked:
+	case standing == store.Revoked:
 		_ = l.end(revoked(l.name))
 	default:
 		l.expireAt(time.Now())
@@ -64,7 +111,7 @@ func (l *Lease) applyRenewal(sent time.Time, standing protocol.Standing, err err
 func (l *Lease) confirm(sent time.Time) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.cause != nil || l.freed || !sent.Add(validFor(l.settings.ttl)).After(l.expiry) {
+	if l.cause != nil || l.freed || !sent.Add(validity.Of(l.settings.ttl)).After(l.expiry) {
 		return false
 	}
 	l.countFrom(sent)
@@ -73,7 +120,8 @@ func (l *Lease) confirm(sent time.Time) bool {
 }
 
 func (l *Lease) countFrom(sent time.Time) {
-	l.expiry, l.renewAt, l.renewError = sent.Add(validFor(l.settings.ttl)), sent.Add(l.settings.ttl/3), nil
+	l.confirmed, l.renewError = sent, nil
+	l.expiry, l.renewAt = sent.Add(validity.Of(l.settings.ttl)), sent.Add(l.settings.ttl/3)
 }
 
 // retryGap is how long after an unconfirmed renewal the next goes out. It does not wait for the first to fail:

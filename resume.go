@@ -7,7 +7,10 @@ import (
 	"time"
 
 	"github.com/holdfast-go/holdfast/internal/protocol"
-	"github.com/holdfast-go/holdfast/internal/transport"
+	"github.com/holdfast-go/holdfast/internal/retry"
+	"github.com/holdfast-go/holdfast/internal/store"
+	"github.com/holdfast-go/holdfast/internal/validity"
+	"github.com/holdfast-go/holdfast/internal/waiting"
 )
 
 // Resume renews the exclusive lock that token was issued for, perhaps to another process, and returns a lease
@@ -31,47 +34,44 @@ func (c *Client) Resume(ctx context.Context, name, token string, opts ...Option)
 		return nil, ErrClosed
 	}
 
-	began := time.Now()
-	sent, err := c.renewToken(ctx, name, protocol.Renewal{Key: key, Token: parsed, TTL: s.ttl, Replicas: s.replicas}, s.grace)
-	event := Event{Kind: EventGaveUp, Context: context.WithoutCancel(ctx), Name: name, Mode: ModeExclusive, Elapsed: time.Since(began), Err: err}
-	if err != nil {
-		c.emit(event)
-		return nil, err
+	a := acquisition{client: c, ctx: ctx, name: name, settings: &s, began: time.Now()}
+	grant := waiting.Outcome{Claim: c.store.Attach(key, parsed), Token: parsed}
+	if grant.Sent, err = a.renewToken(grant.Claim, parsed); err != nil {
+		return nil, a.giveUp(err)
 	}
-	lease := c.newLease(ctx, name, key, parsed, &s, sent, time.Now())
-	event.Kind, event.Fence, event.Expiry = EventGranted, parsed.Fence, lease.expiry
-	event.Context = context.WithoutCancel(lease.Context())
-	c.emit(event)
-	if !lease.start() {
+	grant.Ended = time.Now()
+	lease := c.newLease(ctx, name, key, &s, &grant)
+	if !a.grant(lease) {
 		return nil, ErrClosed
 	}
 	return lease, nil
 }
 
 // renewToken returns when the renewal that the server confirmed was sent.
-func (c *Client) renewToken(ctx context.Context, name string, renewal protocol.Renewal, grace time.Duration) (time.Time, error) {
+func (a *acquisition) renewToken(claim store.Claim, token store.Token) (time.Time, error) {
 	type confirmation struct {
-		standing protocol.Standing
+		standing store.Standing
 		sent     time.Time
 	}
-	got, _, err := transport.Resend(ctx, askPolicy, func(done func(confirmation, error)) {
+	s := a.settings
+	got, _, fault := retry.Do(a.ctx, retry.Briefly, func(done func(confirmation, *store.Fault)) {
 		sent := time.Now()
-		c.store.Renew(renewal, func(standing protocol.Standing, err error) {
-			if standing == protocol.Held {
-				err = checkFresh(sent, time.Now(), renewal.TTL, grace)
+		claim.Renew(store.Renewal{Token: token, TTL: s.ttl, Replicas: s.replicas}, func(standing store.Standing, fault *store.Fault) {
+			if err := validity.CheckFresh(sent, time.Now(), s.ttl, s.grace); standing == store.Held && err != nil {
+				fault = &store.Fault{Err: err}
 			}
-			done(confirmation{standing, sent}, err)
+			done(confirmation{standing, sent}, fault)
 		})
 	})
 	switch {
-	case err != nil:
-		err = failed("resume", name, err)
-	case got.standing == protocol.Revoked:
-		err = revoked(name)
-	case got.standing == protocol.Gone:
-		err = notTheHolder(name)
+	case fault != nil:
+		return got.sent, failed("resume", a.name, fault)
+	case got.standing == store.Revoked:
+		return got.sent, revoked(a.name)
+	case got.standing == store.Gone:
+		return got.sent, notTheHolder(a.name)
 	}
-	return got.sent, err
+	return got.sent, nil
 }
 
 // Release frees the lock that token was issued for, also if it has been revoked. It returns [ErrLost] if the
@@ -81,17 +81,16 @@ func (c *Client) Release(_ context.Context, name, token string) error {
 	if err != nil {
 		return err
 	}
-	standing, resent, err := c.sendRelease(protocol.Release{Key: key, Token: parsed})
-	switch {
-	case err != nil:
-		return failed("release", name, err)
-	case standing == protocol.Gone && !resent:
+	switch standing, fault := c.store.Attach(key, parsed).End(store.Ending{Token: parsed}); {
+	case fault != nil:
+		return failed("release", name, fault)
+	case standing == store.Gone:
 		return notTheHolder(name)
 	}
 	return nil
 }
 
-func (c *Client) parseGrant(name, token string) (key string, parsed protocol.Token, err error) {
+func (c *Client) parseGrant(name, token string) (key string, parsed store.Token, err error) {
 	if key, err = c.keyFor(name); err != nil {
 		return "", parsed, err
 	}

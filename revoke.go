@@ -3,16 +3,17 @@ package holdfast
 import (
 	"context"
 	"fmt"
+	"slices"
 
-	"github.com/holdfast-go/holdfast/internal/protocol"
-	"github.com/holdfast-go/holdfast/internal/transport"
+	"github.com/holdfast-go/holdfast/internal/store"
 )
 
 // Revoke makes the next renewal of a lock's present holders fail with [ErrRevoked]. The lock stays taken until
 // they release it or it expires, so nobody overlaps with them. A free lock is no error. A holder that is not
 // holdfast cannot be told, and gives [ErrLocked].
 func (c *Client) Revoke(ctx context.Context, name string) error {
-	return c.evict(ctx, name, false)
+	_, err := c.RevokeHolders(ctx, name, Revocation{})
+	return err
 }
 
 // ForceRelease frees a lock now, also if its key is a string that holdfast did not write. The present holders
@@ -21,24 +22,52 @@ func (c *Client) Revoke(ctx context.Context, name string) error {
 // A foreign holder is known by its value alone. If the request has to be resent, it also frees a foreign
 // successor that wrote the same value.
 func (c *Client) ForceRelease(ctx context.Context, name string) error {
-	return c.evict(ctx, name, true)
+	_, err := c.RevokeHolders(ctx, name, Revocation{Force: true})
+	return err
 }
 
-// evict reads the holders first and acts on exactly those, so that a resend cannot hit a successor.
-func (c *Client) evict(ctx context.Context, name string, force bool) error {
+// A Revocation says which holders [Client.RevokeHolders] acts on, and how.
+type Revocation struct {
+	// Fence and Owner choose the holders that have them. A zero value matches all.
+	Fence int64
+	Owner string
+	// Force frees the lock now, as [Client.ForceRelease] does.
+	Force bool
+	// SpareForeign keeps Force from deleting a key that holdfast did not write, which then gives [ErrLocked].
+	SpareForeign bool
+}
+
+// RevokeHolders revokes the holders that match, as [Client.Revoke] does, and returns them as they were just before.
+// It reads the holders once and acts on exactly those, so it cannot hit a successor. If none matches, it returns
+// none and no error.
+func (c *Client) RevokeHolders(ctx context.Context, name string, r Revocation) ([]Holder, error) {
 	key, snapshot, err := c.snapshot(ctx, name)
-	if err != nil || len(snapshot.Grants) == 0 {
-		return err
+	if err != nil {
+		return nil, err
 	}
-	if !force && len(snapshot.Holders) > 0 && snapshot.Holders[0].Foreign {
-		return fmt.Errorf("%w, and cannot be revoked", &LockedError{Name: name, Remaining: snapshot.Holders[0].Remaining})
+	spared := func(h store.Holder) bool {
+		return r.Fence != 0 && h.Fence != r.Fence || r.Owner != "" && h.Owner != r.Owner
 	}
-	eviction := protocol.Eviction{Key: key, Grants: snapshot.Grants, Force: force}
-	if _, _, err := transport.Resend(ctx, askPolicy, func(done func(struct{}, error)) { c.store.Evict(eviction, done) }); err != nil {
-		if force {
-			return failed("free", name, err)
+	protected := func(h store.Holder) bool { return h.Foreign && (!r.Force || r.SpareForeign) }
+	holders := slices.DeleteFunc(snapshot.Holders, spared)
+	if len(holders) > 0 && protected(holders[0]) {
+		return nil, fmt.Errorf("%w, and cannot be revoked", &LockedError{Name: name, Remaining: holders[0].Remaining})
+	}
+
+	eviction := store.Eviction{Key: key, Force: r.Force}
+	for _, h := range slices.Concat(holders, snapshot.Strays) {
+		if !spared(h) && !protected(h) {
+			eviction.Grants = append(eviction.Grants, h.Grant)
 		}
-		return failed("revoke", name, err)
 	}
-	return nil
+	if len(eviction.Grants) == 0 {
+		return nil, nil
+	}
+	switch fault := c.store.Evict(ctx, eviction); {
+	case fault != nil && r.Force:
+		return nil, failed("free", name, fault)
+	case fault != nil:
+		return nil, failed("revoke", name, fault)
+	}
+	return holdersOf(holders), nil
 }

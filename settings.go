@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/holdfast-go/holdfast/internal/protocol"
+	"github.com/holdfast-go/holdfast/internal/store"
 )
 
 // Mode is the way in which a lock is held. Different modes on one name conflict.
@@ -16,9 +16,9 @@ type Mode string
 
 // The modes.
 const (
-	ModeExclusive Mode = protocol.Exclusive
-	ModeShared    Mode = protocol.Shared
-	ModeSemaphore Mode = protocol.Semaphore
+	ModeExclusive Mode = "exclusive"
+	ModeShared    Mode = "shared"
+	ModeSemaphore Mode = "semaphore"
 )
 
 const (
@@ -31,11 +31,11 @@ const (
 // settings are the options of one call.
 type settings struct {
 	ttl, wait, grace, maxHold, minHold time.Duration
-	// window is set for Once.
-	window                                 time.Duration
-	owner                                  string
-	replicas, limit, permits               int
-	autoRenew, hasGrace, shared, semaphore bool
+	// window is for Once, which sets job.
+	window                                      time.Duration
+	owner                                       string
+	replicas, limit, permits                    int
+	autoRenew, hasGrace, shared, semaphore, job bool
 }
 
 func defaultSettings() settings {
@@ -76,13 +76,13 @@ func ceilMillisecond(d time.Duration) time.Duration {
 
 func (s *settings) problem() string {
 	switch {
-	case s.ttl < protocol.MinTTL || s.ttl > protocol.MaxSpan:
+	case s.ttl < store.MinTTL || s.ttl > store.MaxSpan:
 		return fmt.Sprintf("the TTL is %s, and must be from 100ms to 30 days", s.ttl)
 	case s.grace < 0 || s.grace >= s.ttl/2:
 		return fmt.Sprintf("the grace is %s, and must be from zero to below half the TTL of %s", s.grace, s.ttl)
 	case s.maxHold < 0:
 		return fmt.Sprintf("the maximum hold is %s, and must not be negative", s.maxHold)
-	case s.minHold < 0 || s.minHold > protocol.MaxSpan:
+	case s.minHold < 0 || s.minHold > store.MaxSpan:
 		return fmt.Sprintf("the minimum hold is %s, and must be from zero to 30 days", s.minHold)
 	case len(s.owner) > maxOwnerBytes:
 		return fmt.Sprintf("the owner has %d bytes, and may have %d", len(s.owner), maxOwnerBytes)
@@ -110,4 +110,12 @@ func (s *settings) mode() Mode {
 		return ModeSemaphore
 	}
 	return ModeExclusive
+}
+
+func (s *settings) request(key string) store.Request {
+	return store.Request{
+		Key: key, Terms: store.Terms{TTL: s.ttl, MinHold: s.minHold, Owner: s.owner},
+		Mode: store.Mode(s.mode()), Permits: s.permits, Limit: s.limit, Replicas: s.replicas,
+		Queue: s.wait > 0, Job: s.job, Window: s.window,
+	}
 }

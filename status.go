@@ -6,8 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/holdfast-go/holdfast/internal/protocol"
-	"github.com/holdfast-go/holdfast/internal/transport"
+	"github.com/holdfast-go/holdfast/internal/store"
 )
 
 // Status is a lock's state at one moment. A free lock has no holders.
@@ -46,30 +45,34 @@ type Waiter struct {
 // Status returns who holds a lock and who waits for it. It changes nothing.
 func (c *Client) Status(ctx context.Context, name string) (Status, error) {
 	_, snapshot, err := c.snapshot(ctx, name)
-	status := Status{Name: name}
-	for _, h := range snapshot.Holders {
-		status.Holders = append(status.Holders, Holder{
-			Owner: h.Owner, Mode: Mode(h.Mode), Permits: h.Permits, Fence: h.Fence, Remaining: h.Remaining,
-			Foreign: h.Foreign, Revoked: h.Revoked, Cooling: h.Cooling,
-		})
-	}
-	slices.SortFunc(status.Holders, func(a, b Holder) int { return cmp.Compare(a.Fence, b.Fence) })
+	status := Status{Name: name, Holders: holdersOf(snapshot.Holders)}
 	for _, w := range snapshot.Waiters {
 		status.Waiters = append(status.Waiters, Waiter{Owner: w.Owner, Mode: Mode(w.Mode), Permits: w.Permits, Waited: w.Waited})
 	}
 	return status, err
 }
 
-func (c *Client) snapshot(ctx context.Context, name string) (key string, snapshot protocol.Snapshot, err error) {
+func holdersOf(grants []store.Holder) (holders []Holder) {
+	for _, h := range grants {
+		holders = append(holders, Holder{
+			Owner: h.Owner, Mode: Mode(h.Mode), Permits: h.Permits, Fence: h.Fence, Remaining: h.Remaining,
+			Foreign: h.Foreign, Revoked: h.Revoked, Cooling: h.Cooling,
+		})
+	}
+	slices.SortFunc(holders, func(a, b Holder) int { return cmp.Compare(a.Fence, b.Fence) })
+	return holders
+}
+
+func (c *Client) snapshot(ctx context.Context, name string) (key string, _ store.Snapshot, err error) {
 	if key, err = c.keyFor(name); err != nil {
-		return "", snapshot, err
+		return "", store.Snapshot{}, err
 	}
 	if c.isClosed() {
-		return "", snapshot, ErrClosed
+		return "", store.Snapshot{}, ErrClosed
 	}
-	snapshot, _, err = transport.Resend(ctx, askPolicy, func(done func(protocol.Snapshot, error)) { c.store.Status(key, done) })
-	if err != nil {
-		err = failed("read", name, err)
+	snapshot, fault := c.store.Status(ctx, key)
+	if fault != nil {
+		err = failed("read", name, fault)
 	}
 	return key, snapshot, err
 }

@@ -48,7 +48,7 @@ func (c *Client) checkClockLater(from time.Time) {
 func (c *Client) checkClock(now time.Time, slept time.Duration) {
 	if slept > time.Millisecond {
 		for _, lease := range c.heldLeases() {
-			lease.tick()
+			go lease.tick() // its observers may take their time
 		}
 	}
 	c.mu.Lock()

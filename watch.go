@@ -2,6 +2,7 @@ package holdfast
 
 import (
 	"context"
+	"errors"
 	"iter"
 	"slices"
 	"time"
@@ -13,7 +14,7 @@ const watchGap = 250 * time.Millisecond
 // second, so it can miss a short hold.
 //
 // It ends when ctx does. When the server becomes unavailable it yields that error once, and goes on if the
-// loop does. Any other error ends it.
+// loop does. Any other error ends it, [ErrRejected] too.
 func (c *Client) Watch(ctx context.Context, name string) iter.Seq2[Status, error] {
 	return func(yield func(Status, error) bool) {
 		var last *Status // nil at first and during an outage
@@ -22,7 +23,7 @@ func (c *Client) Watch(ctx context.Context, name string) iter.Seq2[Status, error
 			switch {
 			case ctx.Err() != nil:
 				return
-			case err != nil && !isOutage(err):
+			case err != nil && (!errors.Is(err, ErrUnavailable) || errors.Is(err, ErrRejected)):
 				yield(status, err)
 				return
 			case err != nil:

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/bsm/redislock"
@@ -11,8 +12,6 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/rueidis"
 	"github.com/redis/rueidis/rueidislock"
-
-	"github.com/holdfast-go/holdfast"
 )
 
 const (
@@ -23,6 +22,7 @@ const (
 
 const (
 	holdfastName    = "holdfast"
+	releaseName     = "release"
 	redsyncName     = "redsync"
 	redislockName   = "redislock"
 	rueidislockName = "rueidislock"
@@ -90,34 +90,6 @@ func autoPipelined(on func(redis.UniversalClient) mutexes) func(endpoint) (clien
 		return client{on(pipeliner), func() { rdb.Close() }}, nil
 	}
 }
-
-// openHoldfast leaves every setting of go-redis and of holdfast at its default.
-func openHoldfast(addrs []string, opts ...holdfast.ClientOption) (locks *holdfast.Client, closeAll func(), err error) {
-	rdb := endpoint{addrs: addrs}.goRedis()
-	if locks, err = holdfast.New(rdb, opts...); err != nil {
-		rdb.Close()
-		return nil, nil, err
-	}
-	return locks, func() { locks.Close(); rdb.Close() }, nil
-}
-
-func connectHoldfast(e endpoint) (client, error) {
-	locks, closeAll, err := openHoldfast(e.addrs)
-	return client{func(name string) mutex { return &holdfastMutex{locks: locks, name: name} }, closeAll}, err
-}
-
-type holdfastMutex struct {
-	locks *holdfast.Client
-	name  string
-	lease *holdfast.Lease
-}
-
-func (m *holdfastMutex) acquire(ctx context.Context) (err error) {
-	m.lease, err = m.locks.Acquire(ctx, m.name)
-	return err
-}
-
-func (m *holdfastMutex) release(ctx context.Context) error { return m.lease.Release(ctx) }
 
 func redsyncMutexes(rdb redis.UniversalClient) mutexes {
 	locks := redsync.New(goredis.NewPool(rdb))
@@ -207,3 +179,12 @@ func (m setnxMutex) acquire(ctx context.Context) error {
 }
 
 func (m setnxMutex) release(ctx context.Context) error { return m.rdb.Del(ctx, m.name).Err() }
+
+// releaseCommit is set if an earlier release takes part.
+var releaseCommit string
+
+// addRelease is for the code that with-release generates.
+func addRelease(commit string, connect func(endpoint) (client, error)) { //nolint:unused // see above
+	releaseCommit = commit
+	contenders = slices.Insert(contenders, 1, contender{name: releaseName, connect: connect})
+}

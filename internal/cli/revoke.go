@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -59,31 +60,27 @@ func (c *revokeCommand) run(ctx context.Context, name string) error {
 	}
 	defer locks.Close()
 
-	status, err := locks.Status(ctx, name)
-	if err != nil {
-		return err
-	}
+	holders, err := locks.RevokeHolders(ctx, name, holdfast.Revocation{Force: c.force, SpareForeign: !c.foreign})
 	did := didNothing
 	switch {
-	case len(status.Holders) == 0:
-	case status.Holders[0].Foreign && !c.foreign:
+	case errors.Is(err, holdfast.ErrLocked):
 		return exitWith(exitHeld, fmt.Errorf("holdfast did not write the key of %q, so it was left alone", name),
 			"It may be somebody's data. If it is a stale lock, --force --foreign deletes it.")
-	case c.force:
-		did, err = didFree, locks.ForceRelease(ctx, name)
-	case !status.Holders[0].Cooling:
-		did, err = didRevoke, locks.Revoke(ctx, name)
-	}
-	if err != nil {
+	case err != nil:
 		return err
+	case len(holders) == 0:
+	case c.force:
+		did = didFree
+	case !holders[0].Cooling:
+		did = didRevoke
 	}
 	if c.json {
-		return printJSON(revocationJSON{Name: name, Action: did, Holders: asJSON(status).Holders})
+		return printJSON(revocationJSON{Name: name, Action: did, Holders: asJSON(holdfast.Status{Holders: holders}).Holders})
 	}
-	if len(status.Holders) == 0 {
+	if len(holders) == 0 {
 		fmt.Printf("%q is free: nothing to do\n", name)
 	}
-	for _, holder := range status.Holders {
+	for _, holder := range holders {
 		fmt.Println(escape(revocationText(did, name, holder)))
 	}
 	return nil

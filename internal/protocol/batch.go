@@ -3,6 +3,7 @@ package protocol
 import (
 	"strconv"
 
+	"github.com/holdfast-go/holdfast/internal/store"
 	"github.com/holdfast-go/holdfast/internal/transport"
 )
 
@@ -10,7 +11,7 @@ import (
 func (s *Server) merge(calls []transport.Call) (merged transport.Merged, others []transport.Call) {
 	acquires, releases := make([]transport.Call, 0, len(calls)), make([]transport.Call, 0, len(calls))
 	for _, call := range calls {
-		if c, ok := call.(*acquireCall); ok && c.isPlain() {
+		if c, ok := call.(*askCall); ok && c.isPlain() {
 			acquires = append(acquires, c)
 		} else if c, ok := call.(*releaseCall); ok && c.isDeletion() {
 			releases = append(releases, c)
@@ -26,17 +27,17 @@ func (s *Server) merge(calls []transport.Call) (merged transport.Merged, others 
 	keys := make([]string, 1+2*len(joined))
 	args := make([]string, 1+len(joined))
 	keys[0], args[0] = s.fence, strconv.Itoa(len(acquires))
-	var previous Terms
+	var previous store.Terms
 	for i, call := range joined {
 		keys[1+i], keys[1+len(joined)+i] = call.Key(), placesKey(call.Key())
 		switch c := call.(type) {
-		case *acquireCall:
-			if args[1+i] = c.request.ID; c.request.Terms != previous {
+		case *askCall:
+			if args[1+i] = c.id; c.request.Terms != previous {
 				previous = c.request.Terms
-				args[1+i] += ":" + previous.encoded().text
+				args[1+i] += ":" + encode(previous).text
 			}
 		case *releaseCall:
-			args[1+i] = c.release.Token.String()
+			args[1+i] = FormatToken(c.ending.Token)
 		}
 	}
 	return transport.Merged{
@@ -60,10 +61,10 @@ func (s *Server) settle(calls []transport.Call, reply []string) (rest []transpor
 			continue
 		}
 		switch c := call.(type) {
-		case *acquireCall:
-			c.done(Answer{Verdict: Granted, Fence: fence}, nil)
+		case *askCall:
+			c.granted(fence)
 		case *releaseCall:
-			c.done(Held, nil)
+			c.done(store.Held, nil)
 		}
 	}
 	return rest

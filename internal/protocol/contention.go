@@ -3,6 +3,8 @@ package protocol
 import (
 	"sync/atomic"
 	"time"
+
+	"github.com/holdfast-go/holdfast/internal/transport"
 )
 
 // The acquire and release scripts have a brief form for a lock that nobody else wants. It saves the server a
@@ -22,4 +24,6 @@ func (c *contention) recent() bool {
 }
 
 // needsMore reports whether a brief call has changed nothing, and must be sent in full.
-func needsMore(reply []string) bool { return len(reply) == 1 && reply[0] == "more" }
+func needsMore(result transport.Result) bool {
+	return result.Fault == nil && len(result.Reply) == 1 && result.Reply[0] == "more"
+}

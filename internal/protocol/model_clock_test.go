@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/holdfast-go/holdfast/internal/store"
 )
 
 // Before Redis 7.2 a script's one reading of the clock falls behind the clock that deletes keys.
@@ -12,8 +14,8 @@ func TestReaderThatJoinsSharesAsTheyRunOutGetsALockKey(t *testing.T) {
 	t.Parallel()
 	rig := newModelRig(t)
 	join := func(id string) {
-		request := Request{Key: "doc", ID: id, Terms: Terms{TTL: time.Hour}, Mode: Shared, Permits: 1}
-		if answer := rig.acquire(t, request, ""); answer.Verdict != Granted {
+		request := modelRequest{ID: id, Request: store.Request{Key: "doc", Terms: store.Terms{TTL: time.Hour}, Mode: store.Shared, Permits: 1}}
+		if answer := rig.acquire(t, request, ""); answer.Verdict != store.Granted {
 			t.Fatalf("%s got %+v", id, answer)
 		}
 	}

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"pgregory.net/rapid"
+
+	"github.com/holdfast-go/holdfast/internal/store"
 )
 
 // For a longer search: go test -run Model -rapid.seed=0 -rapid.checks=2000 -rapid.steps=200.
@@ -29,26 +31,26 @@ func isFlagSet(name string) (set bool) {
 	return set
 }
 
-const machineKey = "job"
+const machineKey = "s"
 
 // A lockMachine takes each step on the server and in the model, and compares them.
 type lockMachine struct {
 	rig   *modelRig
 	model lockModel
 	// usualMode is drawn more often than the others, so that shares pile up.
-	usualMode string
+	usualMode store.Mode
 	channels  []string // of the clients that listen, or think so
 	serial    int
-	requests  []*Request
-	tokens    []Token
+	requests  []*modelRequest
+	tokens    []store.Token
 	sent      []func(*rapid.T) // every request so far, to send again
 }
 
 func newLockMachine(t *rapid.T, rig *modelRig) *lockMachine {
 	// The clock runs a day ahead, so that the server expires nothing by itself.
 	start := time.Now().Add(24 * time.Hour).Truncate(time.Second)
-	m := &lockMachine{rig: rig, model: lockModel{now: start, listening: map[string]bool{}}}
-	m.usualMode = rapid.SampledFrom([]string{Semaphore, Shared, Exclusive}).Draw(t, "usual mode")
+	m := &lockMachine{rig: rig, model: lockModel{now: start, listening: map[string]bool{}, barred: map[string]time.Time{}}}
+	m.usualMode = rapid.SampledFrom([]store.Mode{store.Semaphore, store.Shared, store.Exclusive}).Draw(t, "usual mode")
 	mustSucceed(t, rig.rdb.FlushAll(t.Context()).Err())
 	mustSucceed(t, rig.subscriber.Unsubscribe(t.Context()))
 	m.channels = []string{m.listen(t), m.listen(t)}
@@ -82,6 +84,17 @@ func (m *lockMachine) send(t *rapid.T, request func(*rapid.T)) {
 	request(t)
 }
 
+// drawRelease chooses whose scripts take the next step. Each step also chooses between their brief and full forms.
+func (m *lockMachine) drawRelease(t *rapid.T) scriptRelease {
+	if rapid.Bool().Draw(t, "frozen scripts") {
+		return frozenRelease{m.rig.rdb}
+	}
+	if m.rig.server.contention.lastUnix.Store(0); rapid.Bool().Draw(t, "full form") {
+		m.rig.server.contention.note()
+	}
+	return m.rig
+}
+
 // drawRecent prefers the latest of items, which are likelier to be live.
 func drawRecent[T any](t *rapid.T, items []T, label string) T {
 	if len(items) == 0 {
@@ -96,16 +109,16 @@ func drawTTL(t *rapid.T) time.Duration {
 
 func (m *lockMachine) acquire(t *rapid.T) {
 	id := m.newName("id")
-	request := &Request{
-		Key: machineKey, ID: id, Terms: Terms{TTL: drawTTL(t), Owner: id}, Permits: 1,
-		Mode:  rapid.SampledFrom([]string{m.usualMode, m.usualMode, m.usualMode, Exclusive, Shared, Semaphore}).Draw(t, "mode"),
+	request := &modelRequest{ID: id, Request: store.Request{
+		Key: machineKey, Terms: store.Terms{TTL: drawTTL(t), Owner: id}, Permits: 1,
+		Mode:  rapid.SampledFrom([]store.Mode{m.usualMode, m.usualMode, m.usualMode, store.Exclusive, store.Shared, store.Semaphore}).Draw(t, "mode"),
 		Queue: rapid.IntRange(0, 3).Draw(t, "queue") < 3,
-	}
+	}}
 	switch request.Mode {
-	case Semaphore:
+	case store.Semaphore:
 		request.Limit = rapid.SampledFrom([]int{3, 4, 2, 1}).Draw(t, "limit")
 		request.Permits = rapid.IntRange(1, request.Limit).Draw(t, "permits")
-	case Exclusive:
+	case store.Exclusive:
 		request.Terms.MinHold = rapid.SampledFrom([]time.Duration{0, 0, 0, time.Hour}).Draw(t, "minimum hold")
 	}
 	m.requests = append(m.requests, request)
@@ -114,24 +127,27 @@ func (m *lockMachine) acquire(t *rapid.T) {
 
 func (m *lockMachine) askAgain(t *rapid.T) { m.ask(t, drawRecent(t, m.requests, "request")) }
 
-func (m *lockMachine) ask(t *rapid.T, next *Request) {
+func (m *lockMachine) ask(t *rapid.T, next *modelRequest) {
 	next.Number++
 	request := *next
 	channel := rapid.SampledFrom([]string{m.channels[0], "", m.channels[1]}).Draw(t, "channel")
 	m.send(t, func(t *rapid.T) {
-		got := m.rig.acquire(t, request, channel)
+		if since, barred := m.model.barred[request.ID]; barred && m.model.now.Sub(since) >= store.MaxPlace {
+			return // the bar goes whenever it is next swept up
+		}
+		got := m.drawRelease(t).acquire(t, request, channel)
 		if verdict, fence := m.model.acquire(request, channel); got.Verdict != verdict || got.Fence != fence {
-			t.Fatalf("%s got %s with fence %d, want %s with %d", request.ID, got.Verdict, got.Fence, verdict, fence)
+			t.Fatalf("%s got %v with fence %d, want %v with %d", request.ID, got.Verdict, got.Fence, verdict, fence)
 		}
 	})
 }
 
 func (m *lockMachine) renew(t *rapid.T) {
-	renewal := Renewal{Key: machineKey, Token: drawRecent(t, m.tokens, "token"), TTL: drawTTL(t)}
+	renewal := store.Renewal{Token: drawRecent(t, m.tokens, "token"), TTL: drawTTL(t)}
 	m.send(t, func(t *rapid.T) {
-		got := replyTo(t, func(done func(Standing, error)) { m.rig.server.Renew(renewal, done) })
+		got := m.drawRelease(t).renew(t, renewal)
 		if want := m.model.renew(renewal.Token, renewal.TTL); got != want {
-			t.Fatalf("renewing %s: got %s, want %s", renewal.Token, got, want)
+			t.Fatalf("renewing %v: got %s, want %s", renewal.Token, got, want)
 		}
 	})
 }
@@ -139,15 +155,15 @@ func (m *lockMachine) renew(t *rapid.T) {
 func (m *lockMachine) release(t *rapid.T) { m.giveUp(t, drawRecent(t, m.tokens, "token"), false) }
 
 func (m *lockMachine) cancel(t *rapid.T) {
-	m.giveUp(t, Token{ID: drawRecent(t, m.requests, "request").ID}, true)
+	m.giveUp(t, store.Token{ID: drawRecent(t, m.requests, "request").ID}, rapid.Bool().Draw(t, "bar"))
 }
 
-func (m *lockMachine) giveUp(t *rapid.T, token Token, undo bool) {
-	release := Release{Key: machineKey, Token: token, Undo: undo}
+func (m *lockMachine) giveUp(t *rapid.T, token store.Token, barring bool) {
 	m.send(t, func(t *rapid.T) {
-		got := replyTo(t, func(done func(Standing, error)) { m.rig.server.Release(release, done) })
-		if want := m.model.release(token, undo); got != want {
-			t.Fatalf("giving up %s: got %s, want %s", token, got, want)
+		release := m.drawRelease(t)
+		got := release.release(t, token, barring)
+		if want := m.model.release(token, barring, release == scriptRelease(m.rig)); got != want {
+			t.Fatalf("giving up %v: got %s, want %s", token, got, want)
 		}
 	})
 }
@@ -155,9 +171,12 @@ func (m *lockMachine) giveUp(t *rapid.T, token Token, undo bool) {
 func (m *lockMachine) evict(t *rapid.T) { m.evictHolders(t, rapid.Bool().Draw(t, "force")) }
 
 func (m *lockMachine) evictHolders(t *rapid.T, force bool) {
-	eviction, seen := Eviction{Key: machineKey, Grants: m.status(t).Grants, Force: force}, slices.Clone(m.model.grants)
+	eviction, seen := store.Eviction{Key: machineKey, Force: force}, slices.Clone(m.model.grants)
+	for _, holder := range m.drawRelease(t).status(t).Holders {
+		eviction.Grants = append(eviction.Grants, holder.Grant)
+	}
 	m.send(t, func(t *rapid.T) {
-		replyTo(t, func(done func(struct{}, error)) { m.rig.server.Evict(eviction, done) })
+		m.drawRelease(t).evict(t, eviction)
 		m.model.evict(seen, force)
 	})
 }
@@ -184,8 +203,8 @@ func (m *lockMachine) upset(t *rapid.T) {
 			t.Fatalf("SETNX gave %t with %d holders", taken, len(m.model.grants))
 		}
 		if taken {
-			foreigner := Request{ID: value, Mode: Exclusive, Permits: 1}
-			m.model.grants = []*modelGrant{{Request: foreigner, ends: m.model.now.Add(ttl), foreign: true}}
+			foreigner := modelRequest{ID: value, Request: store.Request{Mode: store.Exclusive, Permits: 1}}
+			m.model.grants = []*modelGrant{{modelRequest: foreigner, ends: m.model.now.Add(ttl), foreign: true}}
 		}
 	case "DEL":
 		mustSucceed(t, m.rig.rdb.Del(t.Context(), machineKey).Err())
@@ -210,14 +229,10 @@ func (m *lockMachine) advance(t *rapid.T, d time.Duration) {
 	}
 }
 
-func (m *lockMachine) status(t *rapid.T) Snapshot {
-	return replyTo(t, func(done func(Snapshot, error)) { m.rig.server.Status(machineKey, done) })
-}
-
 // check runs between the steps.
 func (m *lockMachine) check(t *rapid.T) {
 	m.advance(t, time.Millisecond)
-	snapshot := m.status(t)
+	snapshot := m.drawRelease(t).status(t)
 	m.checkHolders(t, snapshot.Holders)
 	m.checkMarker(t)
 	m.checkWaiters(t, snapshot.Waiters)
@@ -227,23 +242,32 @@ func (m *lockMachine) check(t *rapid.T) {
 	m.model.handOffs = nil
 
 	for _, grant := range m.model.grants {
-		token := Token{ID: grant.ID, Fence: grant.fence, Share: grant.Mode != Exclusive, Terms: grant.Terms}
+		token := store.Token{ID: grant.ID, Fence: grant.fence, Share: grant.Mode != store.Exclusive, Terms: grant.Terms}
 		if !grant.foreign && !slices.Contains(m.tokens, token) {
 			m.tokens = append(m.tokens, token)
+		}
+		// Whichever script wrote it, the lock's value is the token.
+		if !token.Share && !grant.foreign && !grant.revoked && !grant.cooling {
+			if value := m.rig.rdb.Get(t.Context(), machineKey).Val(); value != FormatToken(token) {
+				t.Fatalf("the key holds %q, and the token is %q", value, FormatToken(token))
+			}
 		}
 	}
 }
 
-func (m *lockMachine) checkHolders(t *rapid.T, got []Holder) {
-	slices.SortFunc(got, func(a, b Holder) int { return int(a.Fence - b.Fence) })
-	want := make([]Holder, len(m.model.grants))
+func (m *lockMachine) checkHolders(t *rapid.T, got []store.Holder) {
+	slices.SortFunc(got, func(a, b store.Holder) int { return int(a.Fence - b.Fence) })
+	want := make([]store.Holder, len(m.model.grants))
 	for i, g := range m.model.grants {
-		want[i] = Holder{
+		want[i] = store.Holder{
 			Owner: g.Terms.Owner, Mode: g.Mode, Permits: g.Permits, Fence: g.fence, Remaining: g.ends.Sub(m.model.now),
 			Foreign: g.foreign, Revoked: g.revoked, Cooling: g.cooling,
 		}
+		if i < len(got) {
+			want[i].Grant = got[i].Grant
+		}
 		// An exclusive lock's time is its key's TTL, which runs on the real clock.
-		if g.Mode == Exclusive && i < len(got) && got[i].Remaining > 0 {
+		if g.Mode == store.Exclusive && i < len(got) && got[i].Remaining > 0 {
 			want[i].Remaining = got[i].Remaining
 		}
 	}
@@ -254,7 +278,7 @@ func (m *lockMachine) checkHolders(t *rapid.T, got []Holder) {
 
 // checkMarker checks that the lock key lasts as long as the longest share. The slack is for reading its TTL.
 func (m *lockMachine) checkMarker(t *rapid.T) {
-	if len(m.model.grants) == 0 || m.model.grants[0].Mode == Exclusive {
+	if len(m.model.grants) == 0 || m.model.grants[0].Mode == store.Exclusive {
 		return
 	}
 	longest := slices.MaxFunc(m.model.grants, func(a, b *modelGrant) int { return a.ends.Compare(b.ends) })
@@ -264,7 +288,7 @@ func (m *lockMachine) checkMarker(t *rapid.T) {
 }
 
 // checkWaiters allows an unreachable waiter, which is listed until it is passed over.
-func (m *lockMachine) checkWaiters(t *rapid.T, listed []Waiter) {
+func (m *lockMachine) checkWaiters(t *rapid.T, listed []store.Waiter) {
 	var got, want []string
 	for _, waiter := range listed {
 		if i := m.model.placeIndex(waiter.Owner); i < 0 || m.model.isReachable(m.model.places[i]) {
@@ -287,15 +311,15 @@ func (m *lockMachine) windDown(t *rapid.T) {
 		}
 	}
 	for _, request := range m.requests {
-		m.giveUp(t, Token{ID: request.ID}, true)
+		m.giveUp(t, store.Token{ID: request.ID}, false)
 	}
 	m.evictHolders(t, true)
 	m.check(t)
 
 	// One more reader sweeps up the shares of a marker that was deleted.
-	reader := Request{Key: machineKey, ID: "last", Terms: Terms{TTL: time.Hour}, Mode: Shared, Permits: 1}
+	reader := modelRequest{ID: "last", Request: store.Request{Key: machineKey, Terms: store.Terms{TTL: time.Hour}, Mode: store.Shared, Permits: 1}}
 	m.ask(t, &reader)
-	m.giveUp(t, Token{ID: reader.ID}, true)
+	m.giveUp(t, store.Token{ID: reader.ID}, false)
 	if left := slices.DeleteFunc(m.keys(t), func(key string) bool { return strings.HasSuffix(key, "fence") }); len(left) > 0 {
 		t.Fatalf("left behind: %q", left)
 	}

@@ -9,6 +9,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/holdfast-go/holdfast/internal/store"
+	"github.com/holdfast-go/holdfast/internal/tasks"
 	"github.com/holdfast-go/holdfast/internal/testenv"
 	"github.com/holdfast-go/holdfast/internal/transport"
 )
@@ -43,7 +45,7 @@ end}, {__index = redis})
 func newModelRig(t *testing.T) *modelRig {
 	rdb := testenv.NewServer(t).Client()
 	rdb.AddHook(modelClockHook{})
-	server, err := NewServer(rdb, "", new(transport.Tasks))
+	server, err := NewServer(rdb, Config{Tasks: new(tasks.Group)})
 	mustSucceed(t, err)
 	subscriber := rdb.Subscribe(t.Context())
 	t.Cleanup(func() { _ = subscriber.Close() })
@@ -71,15 +73,64 @@ func (r *modelRig) setClock(t modelT, now time.Time) {
 	mustSucceed(t, r.rdb.Set(t.Context(), modelClockKey, now.UnixMicro(), 0).Err())
 }
 
-// acquire sends a request as a client that believes it listens on channel.
-func (r *modelRig) acquire(t modelT, request Request, channel string) Answer {
-	return replyTo(t, func(done func(Answer, error)) {
-		r.server.transport.Send(transport.Class{}, callWithInbox{&acquireCall{r.server, request, done}, channel})
+// A scriptRelease is the scripts of one release of holdfast. The rig itself has today's.
+type scriptRelease interface {
+	// acquire sends a request as a client that believes it listens on channel.
+	acquire(t modelT, request modelRequest, channel string) store.Answer
+	renew(modelT, store.Renewal) store.Standing
+	// release takes a token with no fence for an undo.
+	release(t modelT, token store.Token, barring bool) store.Standing
+	evict(modelT, store.Eviction)
+	status(modelT) store.Snapshot
+}
+
+type answers chan store.Answer
+
+func (a answers) Hear(answer store.Answer) { a <- answer }
+
+func (r *modelRig) acquire(t modelT, request modelRequest, channel string) store.Answer {
+	heard := make(answers, 1)
+	call := &askCall{taker: taker{Claim: r.server.OpenAs(request.ID, request.Request)}, number: request.Number, listener: heard}
+	r.server.transport.Send(transport.Class{}, callWithInbox{call, r.server, channel})
+	answer := <-heard
+	mustAnswer(t, answer.Fault)
+	return answer
+}
+
+func (r *modelRig) renew(t modelT, renewal store.Renewal) store.Standing {
+	var standing store.Standing
+	faults := make(chan *store.Fault)
+	r.server.Attach(machineKey, renewal.Token).Renew(renewal, func(got store.Standing, fault *store.Fault) {
+		standing = got
+		faults <- fault
 	})
+	mustAnswer(t, <-faults)
+	return standing
+}
+
+func (r *modelRig) release(t modelT, token store.Token, barring bool) store.Standing {
+	claim, ending := r.server.AttachClaim(machineKey, token), store.Ending{}
+	if claim.doubtful = barring; token.Fence != 0 {
+		ending.Token = token
+	}
+	standing, fault := claim.End(ending)
+	mustAnswer(t, fault)
+	return standing
+}
+
+func (r *modelRig) evict(t modelT, eviction store.Eviction) {
+	mustAnswer(t, r.server.Evict(t.Context(), eviction))
+}
+
+func (r *modelRig) status(t modelT) store.Snapshot {
+	snapshot, fault := r.server.Status(t.Context(), machineKey)
+	mustAnswer(t, fault)
+	return snapshot
 }
 
 type callWithInbox struct {
 	transport.Call
+	server  *Server
 	channel string
 }
 
@@ -88,8 +139,13 @@ func (c callWithInbox) Command(route transport.Route) transport.Command {
 	return c.Call.Command(route)
 }
 
-func (c callWithInbox) Finish(_ transport.Route, reply []string, err error) {
-	c.Call.Finish(transport.Route{}, reply, err) // with no inbox to open
+func (c callWithInbox) Finish(_ transport.Route, result transport.Result) {
+	if needsMore(result) {
+		c.server.contention.note()
+		c.server.transport.Send(transport.Class{}, c)
+		return
+	}
+	c.Call.Finish(transport.Route{}, result) // with no inbox to open
 }
 
 // handOffs returns those published since the last call. The server has then seen every change of subscription.
@@ -104,22 +160,18 @@ func (r *modelRig) handOffs(t modelT) []string {
 			return published
 		case *redis.Message:
 			_, notice, _ := strings.Cut(received.Payload, " ")
-			if _, _, ok := ParseHandOff(notice); ok {
+			if parseNotice("", notice).Verdict == store.HandedOff {
 				published = append(published, received.Channel+": "+received.Payload)
 			}
 		}
 	}
 }
 
-func replyTo[T any](t modelT, send func(done func(T, error))) T {
-	var reply T
-	failure := make(chan error)
-	send(func(value T, err error) {
-		reply = value
-		failure <- err
-	})
-	mustSucceed(t, <-failure)
-	return reply
+func mustAnswer(t modelT, fault *store.Fault) {
+	t.Helper()
+	if fault != nil {
+		t.Fatal(fault)
+	}
 }
 
 func mustSucceed(t modelT, err error) {

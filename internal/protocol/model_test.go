@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/holdfast-go/holdfast/internal/store"
 )
 
 // A lockModel is what the scripts should do to one lock, in plain Go.
@@ -13,18 +15,26 @@ type lockModel struct {
 	grants    []*modelGrant // in the order of their fences
 	places    []*modelPlace // in the order of arrival
 	listening map[string]bool
-	handOffs  []string // published since the last check
+	barred    map[string]time.Time // since when
+	handOffs  []string             // published since the last check
+}
+
+// A modelRequest is one request of a claim.
+type modelRequest struct {
+	store.Request
+	ID     string
+	Number int
 }
 
 type modelGrant struct {
-	Request
+	modelRequest
 	fence                     int64
 	ends                      time.Time
 	foreign, revoked, cooling bool
 }
 
 type modelPlace struct {
-	Request
+	modelRequest
 	channel string // empty if it polls
 	asked   time.Time
 	// reserved says that it has had its turn, and gets no other before it asks again.
@@ -39,23 +49,26 @@ const (
 func (m *lockModel) advance(d time.Duration) {
 	m.now = m.now.Add(d)
 	m.grants = slices.DeleteFunc(m.grants, func(g *modelGrant) bool { return m.now.After(g.ends) })
-	m.places = slices.DeleteFunc(m.places, func(p *modelPlace) bool { return m.now.Sub(p.asked) >= MaxPlace })
+	m.places = slices.DeleteFunc(m.places, func(p *modelPlace) bool { return m.now.Sub(p.asked) >= store.MaxPlace })
 }
 
-func (m *lockModel) acquire(request Request, channel string) (Verdict, int64) {
+func (m *lockModel) acquire(request modelRequest, channel string) (store.Verdict, int64) {
 	if own := m.grantOf(request.ID); own != nil {
 		if own.revoked || own.cooling {
-			return RevokedUnseen, 0
+			return store.Void, 0
 		}
 		m.prolong(own, request.Terms.TTL)
 		m.leave(request.ID)
-		return Granted, own.fence
+		return store.Granted, own.fence
+	}
+	if _, barred := m.barred[request.ID]; barred {
+		return store.Void, 0
 	}
 
 	if !m.listening[channel] {
 		channel = ""
 	}
-	place := &modelPlace{Request: request, channel: channel, asked: m.now}
+	place := &modelPlace{modelRequest: request, channel: channel, asked: m.now}
 	if i := m.placeIndex(request.ID); i >= 0 {
 		m.places[i] = place
 	} else {
@@ -66,38 +79,44 @@ func (m *lockModel) acquire(request Request, channel string) (Verdict, int64) {
 		m.leave(request.ID)
 	}
 	if own := m.grantOf(request.ID); own != nil {
-		return Granted, own.fence
+		return store.Granted, own.fence
 	}
-	return Locked, 0
+	return store.Locked, 0
 }
 
-func (m *lockModel) renew(token Token, ttl time.Duration) Standing {
+func (m *lockModel) renew(token store.Token, ttl time.Duration) store.Standing {
 	switch own := m.grantOf(token.ID); {
 	case own == nil || own.fence != token.Fence || own.cooling:
-		return Gone
+		return store.Gone
 	case own.revoked:
-		return Revoked
+		return store.Revoked
 	default:
 		m.prolong(own, ttl)
-		return Held
+		return store.Held
 	}
 }
 
-func (m *lockModel) release(token Token, undo bool) Standing {
+// release takes a token with no fence for an undo. tidies says that finding no grant also clears the id's place.
+func (m *lockModel) release(token store.Token, barring, tidies bool) store.Standing {
 	defer m.promote(nil)
-	if undo {
+	own, undo := m.grantOf(token.ID), token.Fence == 0
+	gone := own == nil || own.cooling || !undo && own.fence != token.Fence
+	if undo || gone && tidies {
 		m.leave(token.ID)
+		delete(m.barred, token.ID)
 	}
-	own := m.grantOf(token.ID)
-	if own == nil || own.cooling || !undo && own.fence != token.Fence {
-		return Gone
+	if barring {
+		m.barred[token.ID] = m.now
+	}
+	if gone {
+		return store.Gone
 	}
 	if ends := time.UnixMicro(own.fence).Add(own.Terms.MinHold); !undo && own.Terms.MinHold > 0 && ends.After(m.now) {
 		own.cooling, own.revoked, own.ends = true, false, ends
 	} else {
 		m.free(own)
 	}
-	return Held
+	return store.Held
 }
 
 func (m *lockModel) evict(seen []*modelGrant, force bool) {
@@ -114,11 +133,11 @@ func (m *lockModel) evict(seen []*modelGrant, force bool) {
 // promote serves the reachable waiters in order, up to the first that the holders do not admit.
 func (m *lockModel) promote(asker *modelPlace) {
 	for _, place := range m.reachable() {
-		if !m.admits(place.Request) {
+		if !m.admits(place.modelRequest) {
 			return
 		}
 		m.lastFence = max(m.lastFence+1, m.now.UnixMicro())
-		grant := &modelGrant{Request: place.Request, fence: m.lastFence, ends: place.asked.Add(MaxPlace)}
+		grant := &modelGrant{modelRequest: place.modelRequest, fence: m.lastFence, ends: place.asked.Add(store.MaxPlace)}
 		m.grants = append(m.grants, grant)
 		switch {
 		case place == asker:
@@ -133,15 +152,15 @@ func (m *lockModel) promote(asker *modelPlace) {
 	}
 }
 
-func (m *lockModel) admits(request Request) bool {
+func (m *lockModel) admits(request modelRequest) bool {
 	permits, limit := request.Permits, request.Limit
 	for _, grant := range m.grants {
-		if grant.Mode != request.Mode || grant.Mode == Exclusive {
+		if grant.Mode != request.Mode || grant.Mode == store.Exclusive {
 			return false
 		}
 		permits, limit = permits+grant.Permits, min(limit, grant.Limit)
 	}
-	return request.Mode != Semaphore || permits <= limit
+	return request.Mode != store.Semaphore || permits <= limit
 }
 
 func (m *lockModel) reachable() []*modelPlace {

@@ -2,82 +2,72 @@ package protocol
 
 import (
 	"strconv"
-	"time"
 
+	"github.com/holdfast-go/holdfast/internal/store"
 	"github.com/holdfast-go/holdfast/internal/transport"
 )
 
-// A Release gives up a grant.
-type Release struct {
-	Key   string
-	Token Token
-	// AnyFence matches the grant by its id alone.
-	AnyFence bool
-	// Undo is for a request whose caller never got a lease: it also leaves the queue, keeps no minimum hold,
-	// and needs only the token's ID.
-	Undo bool
-	// Straggling says that a request with this id may still be on its way. For a while it will be refused.
-	Straggling bool
-	// Window, if set, records a successful run of a run-once job.
-	Window time.Duration
-}
-
-// Release sends one release. It reports Held if the grant was there, else Gone.
-func (s *Server) Release(release Release, done func(Standing, error)) {
-	s.transport.Send(transport.Class{}, &releaseCall{server: s, release: release, done: done})
-}
-
+// A releaseCall is one try at ending a claim. Its script is lua/release.lua.
 type releaseCall struct {
-	server  *Server
-	release Release
-	done    func(Standing, error)
-	// migration is set once the slot has turned out to be migrating. The call then names no side key.
-	migration error
+	*Claim
+	ending  store.Ending
+	barring bool
+	done    func(store.Standing, *store.Fault)
+
+	// migration is set once the slot has turned out to be migrating.
+	migration *store.Fault
+	repeated  bool
 }
 
-func (c *releaseCall) Key() string { return c.release.Key }
+func (*releaseCall) Depart() bool { return true }
+
+func (c *releaseCall) worked() bool { return c.ending.Token.ID != "" }
 
 // isDeletion reports whether, with nobody waiting, deleting the token is all there is to do.
 func (c *releaseCall) isDeletion() bool {
-	r := &c.release
-	return !r.Undo && !r.Straggling && !r.Token.Share && r.Token.Terms.MinHold == 0 && r.Window == 0 && c.migration == nil
+	token := &c.ending.Token
+	return token.Fence != 0 && !token.Share && token.Terms.MinHold == 0 && !c.ending.Succeeded && !c.barring && c.migration == nil
 }
 
 func (c *releaseCall) Command(route transport.Route) transport.Command {
-	r := &c.release
-	var token, fence string
+	key := c.Key()
+	var token, fence, window string
 	if c.isDeletion() {
-		if token = r.Token.String(); !c.server.contention.recent() {
-			return transport.Command{Script: releaseScript, Keys: []string{r.Key, placesKey(r.Key)}, Args: []string{token}}
+		if token = FormatToken(c.ending.Token); !c.server.contention.recent() {
+			return transport.Command{Script: releaseBriefScript, Keys: []string{key, placesKey(key)}, Args: []string{token}}
 		}
 	}
-	if !r.Undo && !r.AnyFence {
-		fence = strconv.FormatInt(r.Token.Fence, 10)
+	if c.ending.Token.Fence != 0 {
+		fence = strconv.FormatInt(c.ending.Token.Fence, 10)
 	}
-	keys, args := c.server.scriptKeys(r.Key, route.Slotted), []string{token, r.Token.ID, fence, boolArg(r.Undo), boolArg(r.Straggling)}
-	switch {
-	case c.migration != nil:
-		keys = keys[:1]
-	case r.Window > 0:
-		keys = append(keys, sideKey(r.Key, recordKind))
-		args = append(args, millis(r.Window))
+	if c.migration != nil {
+		return transport.Command{Script: releaseMigratingScript, Keys: []string{key}, Args: []string{c.id, fence, yesOrNo(c.worked())}}
 	}
-	return transport.Command{Script: releaseScript, Keys: keys, Args: args}
+	keys := c.server.scriptKeys(key, route.Slotted)
+	if c.ending.Succeeded {
+		keys, window = append(keys, sideKey(key, recordKind)), millis(c.request.Window)
+	}
+	return transport.Command{Script: releaseScript, Keys: keys, Args: []string{token, c.id, fence, yesOrNo(c.worked()), yesOrNo(c.barring), window}}
 }
 
-func (c *releaseCall) Finish(_ transport.Route, reply []string, err error) {
-	switch {
-	case err == nil && needsMore(reply):
+func (c *releaseCall) Finish(_ transport.Route, result transport.Result) {
+	c.repeated = c.repeated || result.Repeated
+	switch fault := result.Fault; {
+	case needsMore(result):
 		c.server.contention.note()
 		c.server.transport.Send(transport.Class{}, c)
-	case err == nil && c.migration != nil && c.release.Undo:
-		c.done("", c.migration) // a place or a share may be left
-	case err == nil:
-		c.done(parseStanding(reply))
-	case transport.Migrating(err) && c.migration == nil && !c.release.Token.Share && c.release.Window == 0:
-		c.migration = err
+	case fault != nil && fault.Migrating && c.migration == nil && !c.ending.Token.Share && !c.ending.Succeeded:
+		c.migration = fault
 		c.server.transport.Send(transport.Class{}, c)
+	case fault != nil:
+		c.server.explain(c.Key(), fault, func(fault *store.Fault) { c.done("", fault) })
+	case c.migration != nil && !c.worked():
+		c.done("", c.migration) // a place or a share may be left
 	default:
-		c.done("", err)
+		standing, fault := parseStanding(result)
+		if standing == store.Gone && c.repeated {
+			standing = store.GoneOnResend
+		}
+		c.done(standing, fault)
 	}
 }

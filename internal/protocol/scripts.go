@@ -2,35 +2,48 @@ package protocol
 
 import (
 	"embed"
+	"regexp"
 	"strings"
 
 	"github.com/holdfast-go/holdfast/internal/transport"
 )
 
-//go:embed lua/*.lua
+//go:embed lua
 var sources embed.FS
 
-// Redis has no way for one script to call another, so each is its parts in a row. A fast path comes before the
-// parts that it does not need, since even defining a function takes time on every call.
 var (
-	acquireScript    = script("fence", "acquire_free", "lock", "holders", "queue", "acquire")
-	releaseScript    = script("release_unwanted", "lock", "fence", "holders", "queue", "release")
-	renewScript      = script("lock", "renew")
-	renewShareScript = script("lock", "fence", "holders", "renew_share")
-	batchScript      = script("fence", "batch")
-	statusScript     = script("lock", "fence", "holders", "queue", "status")
-	evictScript      = script("lock", "fence", "holders", "queue", "evict")
-	adoptScript      = script("lock", "fence", "adopt")
+	acquireScript          = script("acquire")
+	acquireBriefScript     = script("acquire_brief")
+	releaseScript          = script("release")
+	releaseBriefScript     = script("release_brief")
+	releaseMigratingScript = script("release_migrating")
+	renewScript            = script("renew")
+	renewShareScript       = script("renew_share")
+	batchScript            = script("batch")
+	statusScript           = script("status")
+	evictScript            = script("evict")
+	adoptScript            = script("adopt")
+	misfitScript           = script("misfit")
 )
 
-func script(parts ...string) *transport.Script {
-	var source strings.Builder
-	for _, part := range parts {
-		text, err := sources.ReadFile("lua/" + part + ".lua")
-		if err != nil {
-			panic(err)
-		}
-		source.Write(text)
+// One script cannot call another, and even defining a function takes time on every call. So what scripts share
+// is pasted in: a line "--include NAME" stands for lua/lib/NAME.lua, and GRANT_VALUE for the lock key's value.
+var (
+	includeLine = regexp.MustCompile(`(?m)^ *--include \w+$`)
+	grantValue  = regexp.MustCompile(`GRANT_VALUE\('(\w)', ([\w.]+), ([\w.]+), ([\w.]+)\)`)
+)
+
+func script(name string) *transport.Script {
+	source := includeLine.ReplaceAllStringFunc(readLua(name), func(line string) string {
+		return readLua("lib/" + strings.Fields(line)[1])
+	})
+	return transport.NewScript(grantValue.ReplaceAllString(source, `'`+valuePrefix+`$1:' .. $2 .. ':' .. $3 .. ':' .. $4`))
+}
+
+func readLua(name string) string {
+	text, err := sources.ReadFile("lua/" + name + ".lua")
+	if err != nil {
+		panic(err)
 	}
-	return transport.NewScript(source.String())
+	return string(text)
 }

@@ -1,91 +1,126 @@
-// Package protocol is all that knows the stored format: keys, tokens, the Lua scripts, and typed calls to them.
-// docs/format.md describes the format.
-//
-// Each call is one attempt. It returns at once, and reports to a callback that must not block.
+// Package protocol is the store of one server, Sentinel group or cluster. It is all that knows the stored format:
+// keys, tokens and the Lua scripts. docs/format.md describes the format.
 package protocol
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/holdfast-go/holdfast/internal/retry"
+	"github.com/holdfast-go/holdfast/internal/store"
+	"github.com/holdfast-go/holdfast/internal/tasks"
 	"github.com/holdfast-go/holdfast/internal/transport"
 )
 
-// Server is the locks on one server, Sentinel group or cluster.
-type Server struct {
-	transport  *transport.Transport
-	fence      string
-	contention contention
+// Config is what a Server needs to know of its client.
+type Config struct {
+	// Prefix starts every key.
+	Prefix string
+	// Tasks counts the work that goes on after a call has returned.
+	Tasks *tasks.Group
 }
 
-// NewServer returns the locks on rdb whose keys start with prefix. It does no I/O.
-func NewServer(rdb redis.UniversalClient, prefix string, tasks *transport.Tasks) (*Server, error) {
-	s := &Server{fence: prefix + Reserved + "fence"}
+// Server is a [store.Store].
+type Server struct {
+	Config
+	transport  *transport.Transport
+	opaque     bool
+	fence      string
+	contention contention
+	pulse      retry.Pulse
+}
+
+// NewServer returns the locks on rdb. It does no I/O.
+func NewServer(rdb redis.UniversalClient, config Config) (*Server, error) {
+	s := &Server{Config: config, opaque: transport.Opaque(rdb), fence: config.Prefix + Reserved + "fence"}
 	var err error
-	s.transport, err = transport.New(rdb, prefix+Reserved+"inbox:", s.merge, tasks)
+	s.transport, err = transport.New(rdb, config.Prefix+Reserved, s.merge, config.Tasks)
 	return s, err
 }
 
-// Listen delivers the notices for a request id; see ParseHandOff.
-func (s *Server) Listen(id string, notices chan<- string) { s.transport.Listen(id, notices) }
+// Check is part of [store.Store].
+func (s *Server) Check(request *store.Request) error {
+	if s.opaque && request.Replicas > 0 {
+		return errors.New("waiting for replicas needs the *redis.Client or *redis.ClusterClient itself, and not a wrapper that hides it")
+	}
+	return nil
+}
 
-// Unlisten undoes Listen.
-func (s *Server) Unlisten(id string) { s.transport.Unlisten(id) }
-
-// Scan yields pages of the lock keys that match glob. A page may be empty, and a key may come twice.
-func (s *Server) Scan(ctx context.Context, glob string) iter.Seq2[[]string, error] {
+// Scan is part of [store.Store].
+func (s *Server) Scan(ctx context.Context, glob string) iter.Seq2[[]string, *store.Fault] {
 	return s.transport.Scan(ctx, glob, valuePrefix)
 }
 
-// Close ends the notices. Calls keep working.
+// Close is part of [store.Store].
 func (s *Server) Close() { s.transport.Close() }
 
-// call is a script call for the less frequent operations.
-type call[T any] struct {
+// A query is a script call that belongs to no claim.
+type query struct {
 	key     string
 	command func(transport.Route) transport.Command
-	parse   func(reply []string) (T, error)
-	done    func(T, error)
+	done    func(transport.Result)
 }
 
-func (c call[T]) Key() string { return c.key }
+func (q query) Key() string                                       { return q.key }
+func (query) Depart() bool                                        { return true }
+func (q query) Command(route transport.Route) transport.Command   { return q.command(route) }
+func (q query) Finish(_ transport.Route, result transport.Result) { q.done(result) }
 
-func (c call[T]) Command(route transport.Route) transport.Command { return c.command(route) }
-
-func (c call[T]) Finish(_ transport.Route, reply []string, err error) {
-	var value T
-	if err == nil {
-		value, err = c.parse(reply)
+// run calls a script with all of a lock's keys, and again if the reply is lost.
+func (s *Server) run(ctx context.Context, script *transport.Script, key string, args ...string) ([]string, *store.Fault) {
+	command := func(route transport.Route) transport.Command {
+		return transport.Command{Script: script, Keys: s.scriptKeys(key, route.Slotted), Args: args}
 	}
-	c.done(value, err)
+	reply, _, fault := retry.Do(ctx, retry.Briefly, func(done func([]string, *store.Fault)) {
+		s.transport.Send(transport.Class{}, query{key, command, func(result transport.Result) {
+			s.explain(key, result.Fault, func(fault *store.Fault) { done(result.Reply, fault) })
+		}})
+	})
+	return reply, fault
 }
 
-// Standing is what the server found of a grant.
-type Standing string
+// explain passes a fault on, if there is one. If a key has the wrong type, it first finds out which.
+func (s *Server) explain(key string, fault *store.Fault, then func(*store.Fault)) {
+	if fault == nil || !transport.HasCode(fault, "WRONGTYPE") {
+		then(fault)
+		return
+	}
+	command := func(route transport.Route) transport.Command {
+		return transport.Command{Script: misfitScript, Keys: append(s.scriptKeys(key, route.Slotted), sideKey(key, recordKind))}
+	}
+	s.transport.Send(transport.Class{}, query{key, command, func(result transport.Result) {
+		named := *fault
+		if misfit := result.Reply; len(misfit) == 3 {
+			named.Err = fmt.Errorf("the key %q holds a %s, not a %s: %w", misfit[0], misfit[1], misfit[2], fault.Err)
+		}
+		then(&named)
+	}})
+}
 
-// The standings, as the scripts spell them.
-const (
-	Held    Standing = "held"
-	Revoked Standing = "revoked"
-	Gone    Standing = "gone"
-)
-
-func parseStanding(reply []string) (Standing, error) {
-	if len(reply) == 1 {
-		switch standing := Standing(reply[0]); standing {
-		case Held, Revoked, Gone:
+func parseStanding(result transport.Result) (store.Standing, *store.Fault) {
+	if result.Fault != nil {
+		return "", result.Fault
+	}
+	if len(result.Reply) == 1 {
+		switch standing := store.Standing(result.Reply[0]); standing {
+		case store.Held, store.Revoked, store.Gone:
 			return standing, nil
+		default:
 		}
 	}
-	return "", unexpected(reply)
+	return "", unexpected(result.Reply)
 }
 
-func unexpected(reply []string) error { return fmt.Errorf("unexpected reply %q", reply) }
+func unexpected(reply []string) *store.Fault {
+	return &store.Fault{Err: fmt.Errorf("unexpected reply %q", reply)}
+}
 
-func boolArg(on bool) string {
+// yesOrNo is how a script is told yes or no.
+func yesOrNo(on bool) string {
 	if on {
 		return "1"
 	}

@@ -1,85 +1,46 @@
 package protocol
 
 import (
+	"context"
 	"slices"
 	"strings"
-	"time"
 
-	"github.com/holdfast-go/holdfast/internal/transport"
+	"github.com/holdfast-go/holdfast/internal/store"
 )
 
-// A Snapshot is a lock's state at one moment.
-type Snapshot struct {
-	Holders []Holder
-	// Waiters are in the order of the queue.
-	Waiters []Waiter
-	// Grants identify what Evict would have to act on.
-	Grants []string
-}
-
-// Holder is one grant in a Snapshot.
-type Holder struct {
-	Owner, Mode               string
-	Permits                   int
-	Fence                     int64
-	Remaining                 time.Duration
-	Foreign, Revoked, Cooling bool
-}
-
-// Waiter is one place in a Snapshot.
-type Waiter struct {
-	Owner, Mode string
-	Permits     int
-	Waited      time.Duration
-}
-
-// Status reads a lock.
-func (s *Server) Status(key string, done func(Snapshot, error)) {
-	command := func(route transport.Route) transport.Command {
-		return transport.Command{Script: statusScript, Keys: s.scriptKeys(key, route.Slotted)}
-	}
-	s.transport.Send(transport.Class{}, call[Snapshot]{key, command, parseSnapshot, done})
-}
-
-func parseSnapshot(reply []string) (Snapshot, error) {
+// Status is part of [store.Store].
+func (s *Server) Status(ctx context.Context, key string) (store.Snapshot, *store.Fault) {
+	reply, fault := s.run(ctx, statusScript, key)
 	const rowLength = 6
-	if len(reply)%rowLength != 0 {
-		return Snapshot{}, unexpected(reply)
+	if fault == nil && len(reply)%rowLength != 0 {
+		fault = unexpected(reply)
 	}
-	var snapshot Snapshot
+	if fault != nil {
+		return store.Snapshot{}, fault
+	}
+	var snapshot store.Snapshot
 	for row := range slices.Chunk(reply, rowLength) {
-		state, mode, identity := row[0], row[1], row[2]
+		state, mode, grant := row[0], store.Mode(row[1]), row[2]
 		permits, owner, span := int(parseInt(row[3])), parseTerms(row[4]).Owner, parseMillis(row[5])
 		if state == "w" {
-			snapshot.Waiters = append(snapshot.Waiters, Waiter{Owner: owner, Mode: mode, Permits: permits, Waited: span})
+			snapshot.Waiters = append(snapshot.Waiters, store.Waiter{Owner: owner, Mode: mode, Permits: permits, Waited: span})
 			continue
 		}
-		_, fence, _ := strings.Cut(identity, ":")
-		snapshot.Grants = append(snapshot.Grants, identity)
-		snapshot.Holders = append(snapshot.Holders, Holder{
-			Owner: owner, Mode: mode, Permits: permits, Fence: parseInt(fence), Remaining: span,
+		_, fence, _ := strings.Cut(grant, ":")
+		snapshot.Holders = append(snapshot.Holders, store.Holder{
+			Grant: grant, Owner: owner, Mode: mode, Permits: permits, Fence: parseInt(fence), Remaining: span,
 			Foreign: state == "f", Revoked: state == "r", Cooling: state == "c",
 		})
 	}
 	return snapshot, nil
 }
 
-// An Eviction revokes the grants of a Snapshot or, with Force, frees them.
-type Eviction struct {
-	Key    string
-	Grants []string
-	Force  bool
-}
-
-// Evict sends one eviction.
-func (s *Server) Evict(e Eviction, done func(struct{}, error)) {
-	command := func(route transport.Route) transport.Command {
-		kind := "revoke"
-		if e.Force {
-			kind = "force"
-		}
-		return transport.Command{Script: evictScript, Keys: s.scriptKeys(e.Key, route.Slotted), Args: append([]string{kind}, e.Grants...)}
+// Evict is part of [store.Store].
+func (s *Server) Evict(ctx context.Context, eviction store.Eviction) *store.Fault {
+	action := "revoke"
+	if eviction.Force {
+		action = "force"
 	}
-	ignore := func([]string) (struct{}, error) { return struct{}{}, nil }
-	s.transport.Send(transport.Class{}, call[struct{}]{e.Key, command, ignore, done})
+	_, fault := s.run(ctx, evictScript, eviction.Key, append([]string{action}, eviction.Grants...)...)
+	return fault
 }

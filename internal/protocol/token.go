@@ -8,53 +8,32 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
+
+	"github.com/holdfast-go/holdfast/internal/store"
 )
 
 // valuePrefix starts every lock value of this format version.
 const valuePrefix = "hf1:"
 
-// A Token names one grant. Its text is the lock key's value while an exclusive lock is held.
-type Token struct {
-	ID    string
-	Fence int64
-	// Share says that the grant is of a read lock or a semaphore.
-	Share bool
-	Terms Terms
-}
-
-// Terms are what a caller asks for, and what is stored with its grant. Durations are whole milliseconds.
-type Terms struct {
-	TTL, MinHold time.Duration
-	Owner        string
-}
-
-// Limits of the stored format.
-const (
-	MinTTL = 100 * time.Millisecond
-	// MaxSpan bounds a TTL, a minimum hold and a run-once window.
-	MaxSpan = 30 * 24 * time.Hour
-	// MaxPlace is the longest that a place in the queue lasts without a request.
-	MaxPlace = 20 * time.Second
-)
-
-func (t Token) String() string {
+// FormatToken returns a token's text, which is the lock key's value while an exclusive lock is held.
+func FormatToken(t store.Token) string {
 	state := "h:"
 	if t.Share {
 		state = "s:"
 	}
 	var digits [20]byte
-	return valuePrefix + state + t.ID + ":" + string(strconv.AppendInt(digits[:0], t.Fence, 10)) + ":" + t.Terms.encoded().text
+	return valuePrefix + state + t.ID + ":" + string(strconv.AppendInt(digits[:0], t.Fence, 10)) + ":" + encode(t.Terms).text
 }
 
 type encodedTerms struct {
-	terms     Terms
+	terms     store.Terms
 	text, ttl string
 }
 
 // lastTerms saves encoding the same terms for every request, which would be a tenth of the client's work.
 var lastTerms atomic.Pointer[encodedTerms]
 
-func (t Terms) encoded() *encodedTerms {
+func encode(t store.Terms) *encodedTerms {
 	last := lastTerms.Load()
 	if last == nil || last.terms != t {
 		ttl := millis(t.TTL)
@@ -76,27 +55,27 @@ var tokenPattern = regexp.MustCompile(`^hf1:([hs]):([0-9A-Za-z]+):([1-9][0-9]*):
 
 var errNotAToken = errors.New("not a token that holdfast issued, or not all of it")
 
-// ParseToken is the inverse of Token.String.
-func ParseToken(text string) (Token, error) {
+// ParseToken is the inverse of FormatToken.
+func ParseToken(text string) (store.Token, error) {
 	fields := tokenPattern.FindStringSubmatch(text)
 	if fields == nil {
-		return Token{}, errNotAToken
+		return store.Token{}, errNotAToken
 	}
 	fence, _ := strconv.ParseInt(fields[3], 10, 64)
-	token := Token{Share: fields[1] == "s", ID: fields[2], Fence: fence, Terms: parseTerms(fields[4])}
+	token := store.Token{Share: fields[1] == "s", ID: fields[2], Fence: fence, Terms: parseTerms(fields[4])}
 	ttl, minHold := token.Terms.TTL, token.Terms.MinHold
-	if token.String() != text || ttl < MinTTL || ttl > MaxSpan || minHold < 0 || minHold > MaxSpan {
-		return Token{}, errNotAToken
+	if FormatToken(token) != text || ttl < store.MinTTL || ttl > store.MaxSpan || minHold < 0 || minHold > store.MaxSpan {
+		return store.Token{}, errNotAToken
 	}
 	return token, nil
 }
 
 // parseTerms leaves at zero what it cannot read.
-func parseTerms(text string) Terms {
+func parseTerms(text string) store.Terms {
 	ttl, rest, _ := strings.Cut(text, ":")
 	minHold, owner, _ := strings.Cut(rest, ":")
 	owner, _ = url.QueryUnescape(owner)
-	return Terms{TTL: parseMillis(ttl), MinHold: parseMillis(minHold), Owner: owner}
+	return store.Terms{TTL: parseMillis(ttl), MinHold: parseMillis(minHold), Owner: owner}
 }
 
 func parseMillis(text string) time.Duration {

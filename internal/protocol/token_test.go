@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/holdfast-go/holdfast/internal/protocol"
+	"github.com/holdfast-go/holdfast/internal/store"
 )
 
 var shellSafe = regexp.MustCompile(`^[\w%+:.-]+$`)
@@ -15,19 +16,19 @@ var shellSafe = regexp.MustCompile(`^[\w%+:.-]+$`)
 func TestTokenSurvivesARoundTripAndIsShellSafe(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	span := func(least time.Duration) time.Duration {
-		return least + time.Duration(random.Int64N(int64(protocol.MaxSpan-least))).Truncate(time.Millisecond)
+		return least + time.Duration(random.Int64N(int64(store.MaxSpan-least))).Truncate(time.Millisecond)
 	}
 	for range 5000 {
 		owner := make([]byte, random.IntN(257))
 		for i := range owner {
 			owner[i] = byte(random.Uint32())
 		}
-		token := protocol.Token{
+		token := store.Token{
 			ID: "ID7", Fence: 1 + random.Int64N(math.MaxInt64), Share: random.IntN(2) == 0,
-			Terms: protocol.Terms{TTL: span(protocol.MinTTL), MinHold: span(0), Owner: string(owner)},
+			Terms: store.Terms{TTL: span(store.MinTTL), MinHold: span(0), Owner: string(owner)},
 		}
-		if parsed, err := protocol.ParseToken(token.String()); err != nil || parsed != token || !shellSafe.MatchString(token.String()) {
-			t.Fatalf("%+v as %q came back as %+v, %v", token, token, parsed, err)
+		if parsed, err := protocol.ParseToken(protocol.FormatToken(token)); err != nil || parsed != token || !shellSafe.MatchString(protocol.FormatToken(token)) {
+			t.Fatalf("%+v as %v came back as %+v, %v", token, token, parsed, err)
 		}
 	}
 }
@@ -39,7 +40,7 @@ func FuzzParseToken(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		token, err := protocol.ParseToken(text)
-		if err == nil && (token.String() != text || !shellSafe.MatchString(text) || token.Fence < 1 || token.Terms.TTL < protocol.MinTTL) {
+		if err == nil && (protocol.FormatToken(token) != text || !shellSafe.MatchString(text) || token.Fence < 1 || token.Terms.TTL < store.MinTTL) {
 			t.Fatalf("%q was taken for %+v", text, token)
 		}
 	})

@@ -6,43 +6,43 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/holdfast-go/holdfast/internal/protocol"
+	"github.com/holdfast-go/holdfast/internal/store"
 )
 
-// Status reports a holder that has, or with the silent servers may have, a majority. The snapshot's grants are
-// all that any server showed.
-func (q *Quorum) Status(key string, done func(protocol.Snapshot, error)) {
-	p := newPoll(q, func(snapshot protocol.Snapshot) bool { return len(snapshot.Holders) > 0 })
-	for i, server := range q.servers {
-		server.Status(key, func(snapshot protocol.Snapshot, err error) { p.cast(i, snapshot, err) })
+// Status reports a holder that has, or with the silent servers may have, a majority.
+func (q *Quorum) Status(ctx context.Context, key string) (store.Snapshot, *store.Fault) {
+	asking, cancel := context.WithCancel(ctx)
+	defer cancel()
+	p := poll[store.Snapshot]{
+		isYes: func(snapshot store.Snapshot) bool { return len(snapshot.Holders) > 0 },
+		enough: func(t *tally[store.Snapshot]) bool {
+			_, support := commonest(t.yes)
+			return support >= q.majority || t.defeated()
+		},
 	}
-	go func() {
-		p.count(func() bool {
-			_, support := commonest(p.yes)
-			return support >= q.majority || p.defeated()
-		})
-		if !p.quorate() && !p.defeated() {
-			done(protocol.Snapshot{}, p.err())
-			return
+	t := p.await(q, func(server int) (store.Snapshot, *store.Fault) { return q.servers[server].Status(asking, key) })
+	if !t.quorate() && !t.defeated() {
+		return store.Snapshot{}, t.fault()
+	}
+	var merged store.Snapshot
+	if holders, support := commonest(t.yes); len(t.no)+len(t.yes)-support <= q.spare() {
+		merged.Holders = holders
+	}
+	for _, v := range t.yes {
+		holder := v.value.Holders[0]
+		if !slices.ContainsFunc(slices.Concat(merged.Holders, merged.Strays), func(h store.Holder) bool { return h.Grant == holder.Grant }) {
+			merged.Strays = append(merged.Strays, holder)
 		}
-		var merged protocol.Snapshot
-		if holders, support := commonest(p.yes); len(p.no)+len(p.yes)-support <= q.spare() {
-			merged.Holders = holders
-		}
-		for _, v := range p.yes {
-			merged.Grants = append(merged.Grants, v.value.Grants...)
-		}
-		merged.Grants = slices.Compact(slices.Sorted(slices.Values(merged.Grants)))
-		done(merged, nil)
-	}()
+	}
+	return merged, nil
 }
 
 // commonest returns the holder that most servers show, and how many do.
-func commonest(votes []vote[protocol.Snapshot]) (holders []protocol.Holder, support int) {
+func commonest(votes []vote[store.Snapshot]) (holders []store.Holder, support int) {
 	seen := make(map[string]int)
 	for _, v := range votes {
 		// A slow server may still have its own fence in place of the agreed one.
-		id, _, _ := strings.Cut(v.value.Grants[0], ":")
+		id, _, _ := strings.Cut(v.value.Holders[0].Grant, ":")
 		if seen[id]++; seen[id] > support {
 			holders, support = v.value.Holders, seen[id]
 		}
@@ -51,58 +51,60 @@ func commonest(votes []vote[protocol.Snapshot]) (holders []protocol.Holder, supp
 }
 
 // Evict acts on every server, and needs a majority.
-func (q *Quorum) Evict(eviction protocol.Eviction, done func(struct{}, error)) {
-	p := newPoll(q, always[struct{}])
-	for i, server := range q.servers {
-		q.tasks.Begin()
-		server.Evict(eviction, func(_ struct{}, err error) {
-			defer q.tasks.End()
-			p.cast(i, struct{}{}, err)
-		})
+func (q *Quorum) Evict(ctx context.Context, eviction store.Eviction) *store.Fault {
+	// Once there is a majority, the slower servers get the request whatever becomes of ctx.
+	asking, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer context.AfterFunc(ctx, cancel)()
+	p := poll[struct{}]{isYes: always[struct{}], patient: true}
+	t := p.await(q, func(server int) (struct{}, *store.Fault) {
+		return struct{}{}, q.servers[server].Evict(asking, eviction)
+	})
+	switch {
+	case t.carried():
+		return nil
+	case ctx.Err() != nil:
+		return &store.Fault{Err: ctx.Err()}
 	}
-	go func() {
-		if p.countPatiently(); !p.carried() {
-			done(struct{}{}, p.err())
-		} else {
-			done(struct{}{}, nil)
-		}
-	}()
+	return t.fault()
 }
 
 // Scan reads all servers at once until a majority is through, since every held lock is on one of those.
-func (q *Quorum) Scan(ctx context.Context, glob string) iter.Seq2[[]string, error] {
-	return func(yield func([]string, error) bool) {
+func (q *Quorum) Scan(ctx context.Context, glob string) iter.Seq2[[]string, *store.Fault] {
+	return func(yield func([]string, *store.Fault) bool) {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
-		p, pages := newPoll(q, always[struct{}]), make(chan []string)
-		for i, server := range q.servers {
-			go func() { p.votes <- vote[struct{}]{server: i, err: forward(ctx, server.Scan(ctx, glob), pages)} }()
-		}
-		for p.open() && !p.carried() {
+		pages, over := make(chan []string), make(chan *tally[struct{}], 1)
+		go func() {
+			p := poll[struct{}]{isYes: always[struct{}], patient: true}
+			over <- p.await(q, func(server int) (struct{}, *store.Fault) {
+				return struct{}{}, forward(ctx, q.servers[server].Scan(ctx, glob), pages)
+			})
+		}()
+		for {
 			select {
-			case v := <-p.votes:
-				p.add(v)
+			case t := <-over:
+				if !t.carried() {
+					yield(nil, t.fault())
+				}
+				return
 			case keys := <-pages:
 				if !yield(keys, nil) {
 					return
 				}
 			}
 		}
-		if !p.carried() {
-			yield(nil, p.err())
-		}
 	}
 }
 
-func forward(ctx context.Context, scan iter.Seq2[[]string, error], pages chan<- []string) error {
-	for keys, err := range scan {
-		if err != nil {
-			return err
+func forward(ctx context.Context, scan iter.Seq2[[]string, *store.Fault], pages chan<- []string) *store.Fault {
+	for keys, fault := range scan {
+		if fault != nil {
+			return fault
 		}
 		select {
 		case pages <- keys:
 		case <-ctx.Done():
-			return ctx.Err()
+			return &store.Fault{Err: ctx.Err()}
 		}
 	}
 	return nil

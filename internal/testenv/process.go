@@ -1,7 +1,6 @@
 package testenv
 
 import (
-	"cmp"
 	"os"
 	"os/exec"
 	"strconv"
@@ -17,8 +16,8 @@ type process struct {
 	exited chan struct{}
 }
 
-func startProcess(dir string, log *os.File, args []string) (*process, error) {
-	server := exec.Command(cmp.Or(os.Getenv("HOLDFAST_TEST_SERVER"), "redis-server"), args...)
+func startProcess(program, dir string, log *os.File, args []string) (*process, error) {
+	server := exec.Command(program, args...)
 	server.Stdout, server.Stderr = log, log
 	if err := server.Start(); err != nil {
 		return nil, err

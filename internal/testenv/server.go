@@ -1,6 +1,7 @@
 package testenv
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -90,7 +91,7 @@ func (s *Server) start() {
 		log, err := os.Create(s.path("log"))
 		must(s.t, "creating the log", err)
 		defer log.Close()
-		s.process, err = startProcess(s.dir, log, s.args)
+		s.process, err = startProcess(cmp.Or(os.Getenv("HOLDFAST_TEST_SERVER"), "redis-server"), s.dir, log, s.args)
 		must(s.t, "starting a server (install redis-server, or set HOLDFAST_TEST_SERVER)", err)
 		Eventually(s.t, "the server to start", func() bool {
 			return !s.process.running() || readyLine.MatchString(s.Log())

@@ -6,10 +6,11 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/holdfast-go/holdfast/internal/store"
 )
 
 type clusterClient interface {
@@ -25,7 +26,7 @@ type routed struct {
 	call  Call
 }
 
-func (r routed) fail(err error) { fail(r.call, err) }
+func (r routed) fail(err error) { drop(r.call, err) }
 
 func (t *Transport) route(batch []routed) {
 	for i, r := range batch {
@@ -59,38 +60,26 @@ func (t *Transport) nodeFor(primary *redis.Client) *node {
 }
 
 // recoverOnCluster follows a redirect, or fails the call and makes sure that its resend finds the right node.
-func (t *Transport) recoverOnCluster(class Class, call Call, err error) {
-	_, asking, redirected := redirect(err)
-	if redirected && !asking || !Lasting(err) && !Migrating(err) {
+func (t *Transport) recoverOnCluster(class Class, call Call, result Result) {
+	fault := result.Fault
+	_, asking, redirected := redirect(fault)
+	if redirected && !asking || !fault.Permanent && !fault.Migrating {
 		// go-redis reloads only after faults that it retries itself.
 		t.cluster.ReloadState(background)
 	}
 	if redirected {
-		go t.follow(class, call, err)
+		go t.follow(class, call, result)
 	} else {
-		fail(call, asPassing(err))
+		call.Finish(Route{}, result)
 	}
-}
-
-// asPassing hides the code of an error that a moving slot causes, which would otherwise count as lasting.
-// Beside a redirect, that is a script that touched a key that it had just emptied: the key is then the next node's.
-func asPassing(err error) error {
-	if err == nil {
-		return nil
-	}
-	_, _, redirected := redirect(err)
-	if text := err.Error(); redirected || strings.Contains(text, "non local key") || strings.Contains(text, "rehashing of the slot") {
-		return fmt.Errorf("the key's slot is moving: %s", text)
-	}
-	return err
 }
 
 // explainRedirect is for a client that cannot follow one.
-func explainRedirect(err error) error {
-	if _, _, redirected := redirect(err); redirected {
-		return fmt.Errorf("the server is one node of a cluster, which needs a *redis.ClusterClient: %w", err)
+func explainRedirect(result Result) Result {
+	if _, _, redirected := redirect(result.Fault); redirected {
+		result.Fault.Err = fmt.Errorf("the server is one node of a cluster, which needs a *redis.ClusterClient: %w", result.Fault.Err)
 	}
-	return err
+	return result
 }
 
 func redirect(err error) (address string, asking, ok bool) {
@@ -101,8 +90,8 @@ func redirect(err error) (address string, asking, ok bool) {
 	return address, false, ok
 }
 
-func (t *Transport) follow(class Class, call Call, redirection error) {
-	address, asking, _ := redirect(redirection)
+func (t *Transport) follow(class Class, call Call, result Result) {
+	address, asking, _ := redirect(result.Fault)
 	via := exchange{rdb: t.cluster}
 	if class.Replicas > 0 {
 		// The cluster client would send WAIT to any node.
@@ -115,11 +104,15 @@ func (t *Transport) follow(class Class, call Call, redirection error) {
 		}
 	}
 	route := Route{Slotted: true}
-	outcome := result{err: redirection}
 	if via.rdb != nil {
-		outcome = via.run([]Command{call.Command(route)})[0]
+		result = via.run([]Command{call.Command(route)})[0].after(result)
 	}
-	call.Finish(route, outcome.reply, asPassing(outcome.err))
+	if result.Fault != nil {
+		if _, _, redirected := redirect(result.Fault); redirected {
+			result.Fault = &store.Fault{Err: fmt.Errorf("the key's slot is moving: %w", result.Fault.Err), Fate: store.Answered}
+		}
+	}
+	call.Finish(route, result)
 }
 
 func (t *Transport) primaries(ctx context.Context) ([]*redis.Client, error) {

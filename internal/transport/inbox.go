@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/holdfast-go/holdfast/internal/retry"
 )
 
 const (
@@ -100,10 +102,10 @@ func (in *inbox) run() {
 	switch {
 	case c.proven.Load():
 		in.failures = 0
-	case fromServer(err) && Lasting(err):
+	case fromServer(err) && classify(err).Permanent:
 		in.notBefore = time.Now().Add(deniedPause)
 	default:
-		in.notBefore = time.Now().Add(min(time.Duration(in.failures)*Backoff(in.failures), deniedPause))
+		in.notBefore = time.Now().Add(min(time.Duration(in.failures)*retry.Backoff(in.failures), deniedPause))
 	}
 	in.mu.Unlock()
 

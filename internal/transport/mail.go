@@ -2,64 +2,69 @@ package transport
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"strings"
 	"sync"
+
+	"github.com/holdfast-go/holdfast/internal/tasks"
 )
 
-// mail sorts the messages from all of a transport's inboxes to their listeners.
+// A Recipient gets the messages for one id. It must not block.
+type Recipient interface {
+	Receive(message string)
+}
+
+// mail sorts the messages from all of a transport's inboxes to their recipients.
 type mail struct {
-	tasks *Tasks
+	tasks *tasks.Group
 	open  context.Context // ends the subscriptions
 	close context.CancelFunc
 
-	mu        sync.Mutex
-	listeners map[string]chan<- string
+	mu         sync.Mutex
+	recipients map[string]Recipient
 }
 
-func newMail(tasks *Tasks) *mail {
-	m := &mail{tasks: tasks, listeners: make(map[string]chan<- string)}
+func newMail(tasks *tasks.Group) *mail {
+	m := &mail{tasks: tasks, recipients: make(map[string]Recipient)}
 	m.open, m.close = context.WithCancel(background)
 	return m
 }
 
-func (m *mail) listen(id string, messages chan<- string) {
+func (m *mail) listen(id string, recipient Recipient) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.listeners[id] = messages
+	m.recipients[id] = recipient
 }
 
 func (m *mail) unlisten(id string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	delete(m.listeners, id)
+	delete(m.recipients, id)
 }
 
 func (m *mail) wanted() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return len(m.listeners) > 0
+	return len(m.recipients) > 0
 }
 
 // deliver takes "ID MESSAGE", or an id alone.
 func (m *mail) deliver(payload string) {
 	id, message, _ := strings.Cut(payload, " ")
 	m.mu.Lock()
-	defer m.mu.Unlock()
-	offer(m.listeners[id], message)
+	recipient := m.recipients[id]
+	m.mu.Unlock()
+	if recipient != nil {
+		recipient.Receive(message)
+	}
 }
 
 func (m *mail) wakeAll() {
 	m.mu.Lock()
-	defer m.mu.Unlock()
-	for _, messages := range m.listeners {
-		offer(messages, "")
-	}
-}
-
-// offer may drop the message: the one that is in its way makes the listener ask the server.
-func offer(messages chan<- string, message string) {
-	select {
-	case messages <- message:
-	default:
+	recipients := slices.Collect(maps.Values(m.recipients))
+	m.mu.Unlock()
+	for _, recipient := range recipients {
+		recipient.Receive("")
 	}
 }

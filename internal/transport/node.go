@@ -1,9 +1,12 @@
 package transport
 
 import (
+	"slices"
 	"sync"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/holdfast-go/holdfast/internal/store"
 )
 
 // A node is one primary. Each has lanes of its own, so that a dead one delays no other.
@@ -11,6 +14,7 @@ type node struct {
 	transport *Transport
 	rdb       redis.UniversalClient
 	inbox     *inbox
+	keyspace  keyspace
 
 	// plain is the lane of the zero Class, which has nearly all the traffic.
 	plain *lane[Call]
@@ -19,13 +23,13 @@ type node struct {
 }
 
 func (t *Transport) newNode(rdb redis.UniversalClient) *node {
-	n := &node{transport: t, rdb: rdb, inbox: newInbox(rdb, t.channels, t.mail), lanes: make(map[Class]*lane[Call])}
+	n := &node{transport: t, rdb: rdb, inbox: newInbox(rdb, t.namespace+"inbox:", t.mail), lanes: make(map[Class]*lane[Call])}
 	n.plain = n.newLane(Class{})
 	return n
 }
 
 func (n *node) newLane(class Class) *lane[Call] {
-	return newLane(func(calls []Call) { n.send(class, calls) }, fail)
+	return newLane(func(calls []Call) { n.send(class, calls) }, drop)
 }
 
 func (n *node) lane(class Class) *lane[Call] {
@@ -42,26 +46,29 @@ func (n *node) lane(class Class) *lane[Call] {
 	return l
 }
 
-func fail(call Call, err error) { call.Finish(Route{}, nil, err) }
-
-func (n *node) route() Route {
-	return Route{Slotted: n.transport.slotted.Load(), Inbox: n.inbox.subscription()}
-}
-
 // send finishes every call of a batch, or passes it to another node.
 func (n *node) send(class Class, calls []Call) {
+	calls = slices.DeleteFunc(calls, calledOff)
 	var merged Merged
-	if len(calls) > 1 && class == (Class{}) && !n.transport.slotted.Load() {
+	if len(calls) > 1 && class == (Class{}) && !n.transport.slotted.Load() && n.isOneKeyspace() {
 		merged, calls = n.transport.merge(calls)
 	}
-	for calls = n.roundTrip(class, merged, calls); len(calls) > 0; {
-		calls = n.roundTrip(class, Merged{}, calls)
+	for ; len(calls) > 0 || merged.Settle != nil; merged = (Merged{}) {
+		calls = n.roundTrip(class, merged, calls)
 	}
+}
+
+func calledOff(call Call) bool {
+	if call.Depart() {
+		return false
+	}
+	drop(call, errCalledOff)
+	return true
 }
 
 // roundTrip sends merged and calls in one pipeline, and returns the calls that have yet to run.
 func (n *node) roundTrip(class Class, merged Merged, calls []Call) (again []Call) {
-	route := n.route()
+	route := Route{Slotted: n.transport.slotted.Load(), Inbox: n.inbox.subscription()}
 	commands := make([]Command, 0, len(calls)+1)
 	for _, call := range calls {
 		commands = append(commands, call.Command(route))
@@ -72,38 +79,53 @@ func (n *node) roundTrip(class Class, merged Merged, calls []Call) (again []Call
 	results := exchange{rdb: n.rdb, replicas: class.Replicas}.run(commands)
 
 	if merged.Settle != nil {
-		again = n.settle(merged, results[len(calls)])
+		again = settle(merged, results[len(calls)])
 	}
 	for i, call := range calls {
-		result := results[i]
-		switch {
-		case result.err == nil:
-			call.Finish(route, result.reply, nil)
-		case hasCode(result.err, "CROSSSLOT") && !route.Slotted:
+		switch result := results[i]; {
+		case result.Fault == nil:
+			call.Finish(route, result)
+		case HasCode(result.Fault, "CROSSSLOT") && !route.Slotted:
 			n.transport.slotted.Store(true)
-			again = append(again, call)
+			again = append(again, remembering(result, call))
 		case n.transport.cluster != nil:
-			n.transport.recoverOnCluster(class, call, result.err)
+			n.transport.recoverOnCluster(class, call, result)
 		default:
-			fail(call, explainRedirect(result.err))
+			call.Finish(route, explainRedirect(result))
 		}
 	}
 	return again
 }
 
-func (n *node) settle(merged Merged, result result) (rest []Call) {
+func settle(merged Merged, result Result) (rest []Call) {
 	switch {
-	case result.err == nil:
-		return merged.Settle(result.reply)
-	case !fromServer(result.err):
-		// It may have run, and only the callers know what a resend means.
+	case result.Fault == nil && !result.Repeated:
+		return merged.Settle(result.Reply)
+	case result.Fault != nil && result.Fault.Fate != store.Answered:
 		for _, call := range merged.Calls {
-			fail(call, result.err)
+			call.Finish(Route{}, result)
 		}
 		return nil
-	case hasCode(result.err, "CROSSSLOT"):
-		n.transport.slotted.Store(true)
 	}
-	// One denied key refuses the whole command. Alone, each call gets the answer that is its own.
-	return merged.Calls
+	// One denied key refuses the whole command, and a second run of it cannot tell what the first did.
+	// Alone, each call gets the answer that is its own.
+	for _, call := range merged.Calls {
+		rest = append(rest, remembering(Result{Repeated: result.Repeated}, call))
+	}
+	return rest
+}
+
+// remembering makes a call that is sent again hear of the doubt about its earlier try.
+func remembering(earlier Result, call Call) Call {
+	if !earlier.Repeated {
+		return call
+	}
+	return repeatedCall{call}
+}
+
+type repeatedCall struct{ Call }
+
+func (c repeatedCall) Finish(route Route, result Result) {
+	result.Repeated = true
+	c.Call.Finish(route, result)
 }

@@ -5,21 +5,26 @@ import (
 	"iter"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/holdfast-go/holdfast/internal/store"
 )
 
 // Scan yields, in pages, the string keys on every primary that match the glob and whose values start with
 // valuePrefix. A page may be empty, and a key may come twice. Only that much of each value is read.
-func (t *Transport) Scan(ctx context.Context, glob, valuePrefix string) iter.Seq2[[]string, error] {
-	return func(yield func([]string, error) bool) {
+func (t *Transport) Scan(ctx context.Context, glob, valuePrefix string) iter.Seq2[[]string, *store.Fault] {
+	return func(yield func([]string, *store.Fault) bool) {
 		primaries, err := interruptibly(ctx, func() ([]redis.UniversalClient, error) { return t.owners(ctx) })
 		if err != nil {
-			yield(nil, err)
+			yield(nil, classify(err))
 			return
 		}
 		for _, primary := range primaries {
 			for cursor, more := uint64(0), true; more; {
 				p, err := interruptibly(ctx, func() (page, error) { return readPage(ctx, primary, cursor, glob, valuePrefix) })
-				if !yield(p.keys, err) || err != nil {
+				if err != nil {
+					yield(nil, classify(err))
+				}
+				if err != nil || !yield(p.keys, nil) {
 					return
 				}
 				cursor, more = p.next, p.next != 0
@@ -74,7 +79,7 @@ func withValuePrefix(ctx context.Context, rdb redis.UniversalClient, keys []stri
 		switch err := start.Err(); {
 		case start.Val() == prefix || moved:
 			matches = append(matches, keys[i])
-		case err != nil && !hasCode(err, "WRONGTYPE") && !deniedKey(err):
+		case err != nil && !HasCode(err, "WRONGTYPE") && !deniedKey(err):
 			return nil, err
 		}
 	}

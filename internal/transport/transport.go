@@ -1,5 +1,5 @@
 // Package transport carries script calls to Redis and messages back. It knows go-redis's ways (batching,
-// redirects, subscriptions, which faults pass) and nothing of what the scripts mean.
+// redirects, subscriptions, what an error means) and nothing of what the scripts mean.
 package transport
 
 import (
@@ -9,16 +9,29 @@ import (
 	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/holdfast-go/holdfast/internal/store"
+	"github.com/holdfast-go/holdfast/internal/tasks"
 )
 
-// A Call is one attempt at one script. The transport never resends a call that may have run.
+// A Call is one request. Its methods are called on the transport's goroutines, and must not block.
 type Call interface {
 	// Key picks the node on a cluster.
 	Key() string
+	// Depart says that the call's turn has come. It returns false to call it off.
+	Depart() bool
 	// Command builds the script call. It may be asked again, if the server turned the first away unrun.
 	Command(Route) Command
-	// Finish is called once, on one of the transport's goroutines, and must not block.
-	Finish(route Route, reply []string, err error)
+	// Finish is called once, whether or not the call has departed.
+	Finish(Route, Result)
+}
+
+// A Result is a script's reply, or why there is none.
+type Result struct {
+	Reply []string
+	Fault *store.Fault
+	// Repeated says that a copy of the request went out first, on a connection that broke. Its fate is unknown.
+	Repeated bool
 }
 
 // A Route is what a call needs to know of the way it travels.
@@ -50,23 +63,24 @@ type Merged struct {
 
 // Transport talks to one server, Sentinel group or cluster. Its calls keep working after Close.
 type Transport struct {
-	merge    Merger
-	slotted  atomic.Bool
-	mail     *mail
-	only     *node         // nil on a cluster
-	cluster  clusterClient // nil otherwise
-	routing  *lane[routed]
-	nodesMu  sync.Mutex
-	nodes    map[string]*node // by address; guarded by nodesMu
-	channels string
+	// namespace starts the names of the transport's own keys and channels.
+	namespace string
+	merge     Merger
+	slotted   atomic.Bool
+	mail      *mail
+	only      *node         // nil on a cluster
+	cluster   clusterClient // nil otherwise
+	routing   *lane[routed]
+	nodesMu   sync.Mutex
+	nodes     map[string]*node // by address; guarded by nodesMu
 }
 
-// New returns a transport over rdb, whose inbox channels start with channelPrefix. It does no I/O.
-func New(rdb redis.UniversalClient, channelPrefix string, merge Merger, tasks *Tasks) (*Transport, error) {
+// New returns a transport over rdb. It does no I/O.
+func New(rdb redis.UniversalClient, namespace string, merge Merger, tasks *tasks.Group) (*Transport, error) {
 	if err := checkClient(rdb); err != nil {
 		return nil, err
 	}
-	t := &Transport{merge: merge, mail: newMail(tasks), channels: channelPrefix}
+	t := &Transport{namespace: namespace, merge: merge, mail: newMail(tasks)}
 	if cluster, ok := rdb.(clusterClient); ok {
 		t.cluster = cluster
 		t.slotted.Store(true)
@@ -88,11 +102,10 @@ func (t *Transport) Send(class Class, call Call) {
 	t.routing.add(routed{class, call})
 }
 
-// Listen delivers the messages for id to messages, dropping one that finds it full. An empty message
-// says that something may have changed or been missed.
-func (t *Transport) Listen(id string, messages chan<- string) { t.mail.listen(id, messages) }
+// Listen delivers the messages for id. An empty message says that something may have changed or been missed.
+func (t *Transport) Listen(id string, recipient Recipient) { t.mail.listen(id, recipient) }
 
-// Unlisten undoes Listen.
+// Unlisten undoes Listen. A message that is being delivered may still arrive.
 func (t *Transport) Unlisten(id string) { t.mail.unlisten(id) }
 
 // Close ends the subscriptions.
@@ -102,4 +115,14 @@ func (t *Transport) Close() { t.mail.close() }
 // interrupt a read anyway.
 var background = context.Background()
 
-var errBacklog = errors.New("the connection to the server is stalled")
+var (
+	errBacklog   = errors.New("the connection to the server is stalled")
+	errCalledOff = errors.New("the request was no longer needed")
+)
+
+// drop finishes a call that has not been sent.
+func drop(call Call, err error) {
+	fault := classify(err)
+	fault.Fate = store.NotSent
+	call.Finish(Route{}, Result{Fault: fault})
+}

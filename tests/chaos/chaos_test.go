@@ -98,6 +98,7 @@ func (r *run) injectFaults() {
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	defer serversDone.Store(true)
+	wg.Go(func() { r.watchGrants(serversDone.Load) })
 	for i, m := range r.members {
 		d, faults := newDice(r.dice.Uint64(), 0), m.faults()
 		// Between them the workers soon meet every fault. Longer runs give every fault to each.

@@ -26,6 +26,7 @@ const (
 	ranTwice        breach = "Once ran twice in its window"
 	writeLost       breach = "an accepted write was lost"
 	keyWithoutTTL   breach = "a key has no TTL"
+	noHolder        breach = "a lock is taken with no holder"
 	surprise        breach = "a worker met an unexpected error"
 )
 
@@ -41,7 +42,7 @@ func between(b breach, earlier, later hold) violation {
 
 // check returns what a finished history violates.
 func (h *history) check() []violation {
-	var found []violation
+	found := h.checkHolderless()
 	for _, text := range h.surprises {
 		found = append(found, violation{breach: surprise, detail: text})
 	}

@@ -75,6 +75,9 @@ func (m *member) faults() []fault {
 		{name: "hold back hand-offs", inject: onLinks(func(p *testenv.Proxy, _ dice) { p.HoldSubscribers() }, outage)},
 		{name: "hold back requests", inject: onLinks(func(p *testenv.Proxy, d dice) { p.HoldRequests(testenv.First(1+d.IntN(8), testenv.Script)) }, outage)},
 		{name: "hold back replies", inject: onLinks(func(p *testenv.Proxy, d dice) { p.HoldReplies(testenv.First(1+d.IntN(8), testenv.Script)) }, outage)},
+		{name: "fail requests and deliver them late", inject: onLinks(func(p *testenv.Proxy, d dice) {
+			p.Strand(testenv.First(1+d.IntN(8), testenv.Script), pick(d, "", "upstream failure"))
+		}, outage)},
 		{name: "drop replies", inject: onLinks(func(p *testenv.Proxy, d dice) {
 			for range 1 + d.IntN(8) {
 				p.DropReply(testenv.Script)

@@ -34,6 +34,7 @@ type hold struct {
 	Mode    holdfast.Mode
 	Permits int
 	Fence   int64
+	Token   string
 
 	Asked moment // before the acquiring call
 	From  moment // after it returned
@@ -56,8 +57,16 @@ func (h hold) String() string {
 // A report is one line of a worker's output. A hold is reported anew as it grows, so that a worker
 // that is killed has already told what it knew.
 type report struct {
-	Hold     *hold  `json:",omitempty"`
-	Surprise string `json:",omitempty"` // an error that no fault excuses
+	Hold     *hold    `json:",omitempty"`
+	Release  *release `json:",omitempty"`
+	Surprise string   `json:",omitempty"` // an error that no fault excuses
+}
+
+// A release is one that the server has acknowledged.
+type release struct {
+	Name  string
+	Fence int64
+	At    moment
 }
 
 // damage is what a fault may take from the servers.
@@ -65,6 +74,7 @@ type damage int
 
 const (
 	losesNothing damage = iota
+	losesBars           // a release in a migrating slot cannot bar a late request
 	losesReleases
 	losesLocks
 )
@@ -98,16 +108,21 @@ type history struct {
 	latest    map[workerJob]moment
 	faults    []episode
 	surprises []string
+	releases  []release
+	sightings map[string]moment // when a grant with this id was last seen on the servers
 }
 
 func newHistory() *history {
-	return &history{grants: map[grantID]hold{}, latest: map[workerJob]moment{}}
+	return &history{grants: map[grantID]hold{}, latest: map[workerJob]moment{}, sightings: map[string]moment{}}
 }
 
 func (h *history) addReport(r report) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if r.Hold == nil {
+	if r.Release != nil {
+		h.releases = append(h.releases, *r.Release)
+		return
+	} else if r.Hold == nil {
 		h.surprises = append(h.surprises, r.Surprise)
 		return
 	}

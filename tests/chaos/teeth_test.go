@@ -70,9 +70,10 @@ func (s scene) holdfast(rdb *redis.Client, opts ...holdfast.Option) func() (leas
 // setnxLease is all that the bare recipe gives its holder: no fence, and no word of a loss.
 type setnxLease struct{}
 
-func (setnxLease) Name() string { return "lock" }
-func (setnxLease) Fence() int64 { return 0 }
-func (setnxLease) Err() error   { return nil }
+func (setnxLease) Name() string  { return "lock" }
+func (setnxLease) Fence() int64  { return 0 }
+func (setnxLease) Token() string { return "" }
+func (setnxLease) Err() error    { return nil }
 
 // stallPastExpiry has worker 0 stall in mid-update until its key has expired and worker 1 has done an update.
 func (s scene) stallPastExpiry(rdb *redis.Client, acquire func() (lease, error)) {

@@ -109,7 +109,7 @@ func deployReplicatedSentinel(t *testing.T) deployment {
 
 // reshard moves the slot of a contended lock, with a pause while only some of its keys have moved.
 func reshard(c *testenv.Cluster) fault {
-	return fault{name: "reshard", inject: func(d dice) {
+	return fault{name: "reshard", damage: losesBars, inject: func(d dice) {
 		migration := c.BeginMigration(pick(d, contended...))
 		share := d.IntN(101)
 		keys := migration.Keys()

@@ -15,6 +15,7 @@ import (
 type lease interface {
 	Name() string
 	Fence() int64
+	Token() string
 	Err() error
 }
 
@@ -33,7 +34,7 @@ func (w witness) asking(job string) hold {
 // use calls work until it returns false or the lease ends. An exclusive holder reads the store
 // before that and writes after it, even if the lease has ended: it is for the fence to stop it.
 func (w witness) use(h hold, l lease, work func() (more bool)) hold {
-	h.Name, h.Fence, h.From = l.Name(), l.Fence(), now()
+	h.Name, h.Fence, h.Token, h.From = l.Name(), l.Fence(), l.Token(), now()
 	stillHeld := func() bool {
 		before := now()
 		if h.Lost = l.Err() != nil; !h.Lost {
@@ -56,6 +57,12 @@ func (w witness) use(h hold, l lease, work func() (more bool)) hold {
 	}
 	stillHeld()
 	return h
+}
+
+func (w witness) observe(event holdfast.Event) {
+	if event.Kind == holdfast.EventReleased && event.Err == nil {
+		w.report(report{Release: &release{event.Name, event.Fence, now()}})
+	}
 }
 
 // expect reports err unless it is nil or one of the excusable errors.

@@ -50,12 +50,6 @@ func runWorker(configJSON string) error {
 	if err := json.Unmarshal([]byte(configJSON), &config); err != nil {
 		return err
 	}
-	locks, err := config.connect()
-	if err != nil {
-		return err
-	}
-	defer locks.Close()
-
 	var outputMu sync.Mutex
 	w := witness{config.Worker, openStore(config.Store), func(r report) {
 		outputMu.Lock()
@@ -64,6 +58,12 @@ func runWorker(configJSON string) error {
 			panic(err)
 		}
 	}}
+	locks, err := config.connect(holdfast.WithObserver(w.observe))
+	if err != nil {
+		return err
+	}
+	defer locks.Close()
+
 	ctx, stop := context.WithCancel(context.Background())
 	var wg sync.WaitGroup
 	for i, j := range jobsFor(config.Kind) {
@@ -78,8 +78,8 @@ func runWorker(configJSON string) error {
 
 // connect leaves go-redis's options at their defaults, but for the route to the servers and the
 // protocol, in which the workers differ.
-func (c workerConfig) connect() (*holdfast.Client, error) {
-	opts := []holdfast.ClientOption{holdfast.WithTTL(ttl), holdfast.WithReplicas(c.Replicas)}
+func (c workerConfig) connect(opts ...holdfast.ClientOption) (*holdfast.Client, error) {
+	opts = append(opts, holdfast.WithTTL(ttl), holdfast.WithReplicas(c.Replicas))
 	options := redis.UniversalOptions{Addrs: c.Addrs, Dialer: c.dial, Protocol: 3 - c.Worker%2, IsClusterMode: c.Kind == clusterClient}
 	if c.Kind == sentinelClient {
 		options.MasterName = testenv.SentinelMaster

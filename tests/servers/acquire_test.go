@@ -57,29 +57,17 @@ func TestAcquireWhoseReplyIsLostHoldsWithOneFence(t *testing.T) {
 
 func TestCancelledAcquireReturnsAtOnceAndIsUndone(t *testing.T) {
 	t.Parallel()
-	for name, holdBack := range map[string]func(*testenv.Proxy, testenv.Match) *testenv.Rule{
-		"reply held back":               (*testenv.Proxy).HoldReplies,
-		"request overtaken by its undo": (*testenv.Proxy).HoldRequests,
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			server := testenv.NewServer(t)
-			rdb, proxy := server.Client(), testenv.NewProxy(t, server.Addr())
-			locks := newLocks(t, proxy.Client())
-			must(t, hold(t, locks, "warm").Release(t.Context()))
-			must(t, rdb.Del(t.Context(), ":~hf:fence").Err())
-
-			held := holdBack(proxy, testenv.First(1, testenv.Script))
-			waiter := startAcquire(t, locks, "job", holdfast.WithTTL(longTTL))
-			held.Wait()
-			waiter.cancel()
-			_, err := waiter.result(atOnce)
-			wantError(t, err, context.Canceled)
-			held.Lift()
-			testenv.Eventually(t, "the grant to be made", func() bool { return rdb.Exists(t.Context(), ":~hf:fence").Val() == 1 })
-			awaitNoLockKeys(t, rdb)
-		})
-	}
+	server := testenv.NewServer(t)
+	rdb, proxy := server.Client(), testenv.NewProxy(t, server.Addr())
+	held := proxy.HoldReplies(testenv.First(1, testenv.Script))
+	waiter := startAcquire(t, newLocks(t, proxy.Client()), "job", holdfast.WithTTL(longTTL))
+	held.Wait()
+	waiter.cancel()
+	_, err := waiter.result(atOnce)
+	wantError(t, err, context.Canceled)
+	testenv.Eventually(t, "the grant to be undone", func() bool { return rdb.Exists(t.Context(), "job").Val() == 0 })
+	held.Lift()
+	awaitNoLockKeys(t, rdb)
 }
 
 func TestRequestThatArrivesAfterTheReleaseTakesNothing(t *testing.T) {

@@ -76,6 +76,10 @@ func TestFullServerFailsOnlyTheAcquiresOfABatch(t *testing.T) {
 	server := testenv.NewServer(t, "--maxmemory-policy", "noeviction")
 	rdb, proxy := server.Client(), testenv.NewProxy(t, server.Addr())
 	locks := newLocks(t, proxy.Client(), holdfast.WithTTL(longTTL))
+	// A client merges nothing before it has checked the server, which takes a write.
+	untilMerged(t, proxy, "32", func() {
+		inParallel(t, 64, func(i int) error { return locks.Do(t.Context(), strconv.Itoa(i), nothing) })
+	})
 	untilMerged(t, proxy, "new32", func() {
 		must(t, rdb.ConfigSet(t.Context(), "maxmemory", "0").Err())
 		leases := make([]*holdfast.Lease, 64)

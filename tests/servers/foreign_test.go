@@ -2,6 +2,9 @@ package servers
 
 import (
 	"errors"
+	"fmt"
+	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -98,5 +101,37 @@ func TestKeyOfAnotherTypeIsNamedAndLeftAlone(t *testing.T) {
 	wantError(t, lease.Release(t.Context()), holdfast.ErrLost)
 	if keys := lockKeys(t, rdb); len(keys) != 1 || rdb.HGet(t.Context(), "job", "thread").Val() != "1" || rdb.PTTL(t.Context(), "job").Val() != -1 {
 		t.Errorf("the hash has changed, or there are more keys: %q", keys)
+	}
+}
+
+func TestSideKeyOfAnotherTypeIsNamed(t *testing.T) {
+	t.Parallel()
+	rdb := testenv.NewServer(t).Client()
+	locks := newLocks(t, rdb, holdfast.WithTTL(longTTL))
+	for _, key := range []string{":~hf:fence", "{a}:~hf:places", "{a}:~hf:queue", "{a}:~hf:requests", "{a}:~hf:done"} {
+		must(t, rdb.LPush(t.Context(), key, "data").Err())
+		_, err := locks.Once(t.Context(), "{a}", time.Hour, nothing)
+		wantError(t, err, holdfast.ErrRejected)
+		wantText(t, err, strconv.Quote(key)+" holds a list")
+		must(t, rdb.FlushAll(t.Context()).Err())
+	}
+}
+
+func TestFenceThatCannotGrowIsRefusedAndKept(t *testing.T) {
+	t.Parallel()
+	rdb := testenv.NewServer(t).Client()
+	locks := newLocks(t, rdb)
+	for _, last := range []string{"9007199254740992", "9007199254740991", "inf", "1e30"} {
+		must(t, rdb.Set(t.Context(), ":~hf:fence", last, 0).Err())
+		inParallel(t, 16, func(i int) error {
+			opts := [][]holdfast.Option{nil, {holdfast.Shared()}}[i%2]
+			if _, err := locks.Acquire(t.Context(), strconv.Itoa(i), opts...); !errors.Is(err, holdfast.ErrRejected) || !strings.Contains(err.Error(), ":~hf:fence") {
+				return fmt.Errorf("after %s: got %w", last, err)
+			}
+			return nil
+		})
+		if keys, now := lockKeys(t, rdb), rdb.Get(t.Context(), ":~hf:fence").Val(); len(keys) > 0 || now != last {
+			t.Errorf("the keys are %q, and the fence %s has become %s", keys, last, now)
+		}
 	}
 }

@@ -107,8 +107,10 @@ func TestGroupThatFailsHoldsNothing(t *testing.T) {
 		testenv.Eventually(t, "the group to give all back", onlyTheBlockerIsLeft)
 	}
 
-	cancelled := startGroup(t, locks, names, minimum)
+	observed, waits := newWaitingLocks(t, rdb, holdfast.WithTTL(longTTL))
+	cancelled := startGroup(t, observed, names, minimum)
 	awaitWaiters(t, locks, "c", 1)
+	await(t, "the group to hear that it must wait", waits, patience)
 	cancelled.cancel()
 	wantError(t, cancelled.result(atOnce), holdfast.ErrLocked, context.Canceled)
 	testenv.Eventually(t, "the cancelled group to give all back", onlyTheBlockerIsLeft)

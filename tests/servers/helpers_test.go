@@ -3,7 +3,10 @@ package servers
 import (
 	"context"
 	"errors"
+	"regexp"
+	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -36,6 +39,17 @@ func newLocks(t *testing.T, rdb redis.UniversalClient, opts ...holdfast.ClientOp
 	must(t, err)
 	t.Cleanup(func() { must(t, locks.Close()) })
 	return locks
+}
+
+// newWaitingLocks also returns a channel that is closed when the first of the client's callers waits.
+func newWaitingLocks(t *testing.T, rdb redis.UniversalClient, opts ...holdfast.ClientOption) (*holdfast.Client, <-chan struct{}) {
+	waits := make(chan struct{})
+	announce := sync.OnceFunc(func() { close(waits) })
+	return newLocks(t, rdb, append(opts, holdfast.WithObserver(func(event holdfast.Event) {
+		if event.Kind == holdfast.EventWaiting {
+			announce()
+		}
+	}))...), waits
 }
 
 // hold takes a lock that must be free.
@@ -108,18 +122,18 @@ func awaitWaiters(t *testing.T, locks *holdfast.Client, name string, n int) {
 	testenv.Eventually(t, "the queue to have its length", func() bool { return len(statusOf(t, locks, name).Waiters) == n })
 }
 
-// lockKeys returns every key but the fences.
+// lockKeys returns every key but the client's own, and those that only bar a request whose fate is unknown.
 func lockKeys(t *testing.T, rdb redis.UniversalClient) []string {
 	t.Helper()
 	keys, err := rdb.Keys(t.Context(), "*").Result()
 	must(t, err)
-	var found []string
-	for _, key := range keys {
-		if !strings.Contains(key, ":~hf:fence") {
-			found = append(found, key)
+	for _, key := range slices.Clone(keys) {
+		name, _, isRequests := strings.Cut(key, ":~hf:requests")
+		if isRequests && slices.Equal(slices.Compact(rdb.HVals(t.Context(), key).Val()), []string{"spent"}) {
+			keys = slices.DeleteFunc(keys, func(other string) bool { return other == key || strings.HasPrefix(other, name+":~hf:places") })
 		}
 	}
-	return found
+	return slices.DeleteFunc(keys, regexp.MustCompile(`:~hf:(fence|probe)`).MatchString)
 }
 
 func awaitNoLockKeys(t *testing.T, rdb redis.UniversalClient) {

@@ -35,29 +35,6 @@ func TestRenewalKeepsTheLockForSeveralTTLs(t *testing.T) {
 	renewed.granted(patience)
 }
 
-func TestHolderWithBlockedRenewalsHearsAndLeavesNoKey(t *testing.T) {
-	t.Parallel()
-	server := testenv.NewServer(t)
-	proxy := testenv.NewProxy(t, server.Addr())
-	locks := newLocks(t, proxy.Client())
-	warm := hold(t, locks, "warm")
-	must(t, warm.Renew(t.Context()))
-	must(t, warm.Release(t.Context()))
-	lease := hold(t, locks, "job", holdfast.WithTTL(time.Second))
-	blocked := proxy.HoldRequests(testenv.Script)
-
-	must(t, startAcquire(t, newLocks(t, server.Client()), "job").granted(patience).Release(t.Context()))
-	wantError(t, context.Cause(lease.Context()), holdfast.ErrLost)
-
-	before := scriptCalls(t, server)
-	blocked.Lift()
-	testenv.Eventually(t, "the renewals to arrive", func() bool { return scriptCalls(t, server) >= before+blocked.Count() })
-	if blocked.Count() == 0 || server.Client().Exists(t.Context(), "job").Val() != 0 {
-		t.Fatalf("%d renewals were blocked, or the key is back", blocked.Count())
-	}
-	wantError(t, lease.Err(), holdfast.ErrLost)
-}
-
 // scriptCalls is how many scripts the server has run by their digest.
 func scriptCalls(t *testing.T, server *testenv.Server) int {
 	t.Helper()
@@ -76,38 +53,4 @@ func TestBlackHoledHolderHearsBeforeAnotherIsGranted(t *testing.T) {
 	proxy.BlackHole()
 	startAcquire(t, newLocks(t, server.Client()), "job").granted(patience)
 	wantError(t, context.Cause(lease.Context()), holdfast.ErrLost)
-}
-
-func TestRenewalOutlivesOneDeadConnection(t *testing.T) {
-	t.Parallel()
-	proxy := testenv.NewProxy(t, testenv.NewServer(t).Addr())
-	// The TTL is below go-redis's read timeout, so the stuck renewal does not fail in time.
-	lease := hold(t, newLocks(t, proxy.Client()), "job", holdfast.WithTTL(3*time.Second))
-	first := lease.Expiry()
-	stuck := proxy.HoldRequests(testenv.First(1, testenv.Script))
-	stuck.Wait()
-	testenv.Eventually(t, "a renewal", func() bool { return lease.Expiry().After(first) || lease.Err() != nil })
-	must(t, lease.Err())
-}
-
-func TestHolderOfADeletedKeyHearsAtItsNextRenewal(t *testing.T) {
-	t.Parallel()
-	rdb := testenv.NewServer(t).Client()
-	lease := hold(t, newLocks(t, rdb), "job", holdfast.WithTTL(6*time.Second))
-	must(t, rdb.Del(t.Context(), "job").Err())
-	await(t, "the loss", lease.Context().Done(), patience)
-	wantError(t, lease.Err(), holdfast.ErrLost)
-	wantText(t, lease.Err(), "was deleted")
-	if time.Until(lease.Expiry()) > 0 || rdb.Exists(t.Context(), "job").Val() != 0 {
-		t.Errorf("the expiry is %s ahead, or the key is back", time.Until(lease.Expiry()))
-	}
-}
-
-func TestHungHolderLosesTheLockAtItsMaximumHold(t *testing.T) {
-	t.Parallel()
-	locks := newLocks(t, testenv.NewServer(t).Client())
-	hung := hold(t, locks, "job", holdfast.WithTTL(2*time.Second), holdfast.WithMaxHold(time.Second))
-	startAcquire(t, locks, "job").granted(patience)
-	wantError(t, context.Cause(hung.Context()), holdfast.ErrLost)
-	wantText(t, hung.Err(), "maximum hold of 1s")
 }

@@ -334,12 +334,13 @@ func TestNothingIsLeftOnASlowQuorumServer(t *testing.T) {
 			wantError(t, err, holdfast.ErrLocked)
 		},
 	} {
-		must(t, rig.direct[2].FlushAll(ctx).Err())
 		acquire := slow.HoldRequests(testenv.First(1, func(args []string) bool { return slices.Contains(args, name) && slices.Contains(args, ":~hf:fence") }))
 		use()
-		acquire.Wait()
+		late := slow.Record(testenv.Script)
 		acquire.Lift()
-		testenv.Eventually(t, "the late grant", func() bool { return rig.direct[2].Exists(ctx, ":~hf:fence").Val() == 1 })
+		if acquire.Count() > 0 { // or it was called off before it was sent
+			late.Wait() // the release that follows its reply
+		}
 		awaitNoLockKeys(t, rig.direct[2])
 	}
 }

@@ -1,13 +1,25 @@
 -- One request for the lock. Repeating it keeps the place in the queue, or confirms and prolongs the grant.
--- ARGV: id, terms, ttl, mode, permits, limit, request number ('' never queues), inbox channel or '',
---       '1' if that channel has yet to carry a message; for a run-once job its window and the last success seen.
--- Replies {'granted', fence}, {'revoked'}, {'done'} or
+-- Replies {'granted', fence}, {'void'}, {'done'} or
 --   {'locked', holder's terms ('' if foreign), remaining, time to change, position, delivery, last success}.
+--include keys
+local id, terms, ttl, mode, permits, limit,
+  number,      -- of the request; '' never queues
+  channel,     -- of the client's inbox; '' if it has none
+  unproven,    -- '' once that channel has carried a message
+  window,      -- '' unless this is for a run-once job
+  success_seen -- the job's last success at the caller's first refusal
+  = unpack(ARGV)
 
-local ttl, unproven = tonumber(ARGV[3]), ARGV[9] == '1'
-local request = {id = ARGV[1], terms = ARGV[2], mode = ARGV[4], permits = ARGV[5], limit = ARGV[6],
-  number = ARGV[7], channel = ARGV[8]}
-local record, window, success_seen = KEYS[8], tonumber(ARGV[10] or 0), ARGV[11]
+--include fence
+if mode == 'exclusive' and window == '' then
+  --include take_free
+end
+
+--include lock
+--include holders
+--include queue
+
+local request = {id = id, terms = terms, mode = mode, permits = permits, limit = limit, number = number, channel = channel}
 
 -- Returns push, missing (the client has no subscription here) or poll (one would be no use).
 local function check_delivery()
@@ -17,7 +29,7 @@ local function check_delivery()
   local listeners = count_listeners(request.channel)
   if listeners == 0 then
     return 'missing'
-  elseif not listeners or unproven and type(redis.pcall('PUBLISH', request.channel, '')) == 'table' then
+  elseif not listeners or unproven ~= '' and type(redis.pcall('PUBLISH', request.channel, '')) == 'table' then
     return 'poll'
   end
   return 'push'
@@ -32,40 +44,38 @@ local function holder_terms()
 end
 
 load_holders()
-if current.mode == 'other' then
-  return wrong_type()
-end
+require_string(current)
 
 -- The record is the fence of the last successful run, which is also when it began.
-local success = record and redis.call('GET', record) or '0'
-if success ~= '0' and (now_ms() - success / 1000 < window or success_seen ~= '' and success_seen ~= success) then
+local success = window ~= '' and redis.call('GET', record) or '0'
+if success ~= '0' and (now_ms() - success / 1000 < tonumber(window) or success_seen ~= '' and success_seen ~= success) then
   return {'done'}
 end
 
-local own = find_grant(request.id)
+local own = find_grant(id)
 if own and own.state == 'h' then
-  prolong(own, ttl)
-  dequeue(request.id)
+  prolong(own, tonumber(ttl))
+  dequeue(id)
   return {'granted', own.fence}
-elseif own or redis.call('HGET', requests, request.id) == 'spent' then
-  return {'revoked'}
+elseif own or redis.call('HGET', requests, id) == 'spent' then
+  return {'void'}
 end
 
-local queueing, delivery = request.number ~= '', 'poll'
+local queueing, delivery = number ~= '', 'poll'
 if queueing then
   delivery = check_delivery()
   if delivery ~= 'push' then
     request.channel = ''
   end
-  request.arrival = (read_waiter(request.id) or {}).arrival
+  request.arrival = (read_waiter(id) or {}).arrival
   if request.arrival then
     enqueue(request)
   end
 end
 
-if promote(request.id) and admits(request) then
+if promote(id) and admits(request) then
   local fence = grant(request, now_ms() + ttl)
-  dequeue(request.id)
+  dequeue(id)
   promote()
   return {'granted', fence}
 end
@@ -75,7 +85,7 @@ if queueing then
   if not request.arrival then
     enqueue(request)
   end
-  position = redis.call('ZRANK', queue, request.id) or 0
+  position = redis.call('ZRANK', queue, id) or 0
 else
   require_primary(queue)
 end

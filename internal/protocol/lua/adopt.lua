@@ -1,20 +1,25 @@
 -- Puts a quorum's agreed token in place of this server's own version of the grant.
--- KEYS: lock, fence. ARGV: id, fence, token, and a ttl if the key may be restored where it is absent (else '').
 -- Replies {'held'} or {'gone'}.
+local lock, fence_key, requests = unpack(KEYS)
+local id, fence, token,
+  ttl -- '' unless the key is to be made where it is absent
+  = unpack(ARGV)
 
-local id, fence, token, restore_ttl = ARGV[1], tonumber(ARGV[2]), ARGV[3], ARGV[4]
+--include lock
+--include fence
 
 local held = read_lock()
 local own = held.id == id and held.state == 'h'
-if not own and (held.mode ~= 'free' or restore_ttl == '') then
+if not own and (held.mode ~= 'free' or ttl == '' or redis.call('HGET', requests, id) == 'spent') then
   require_primary(lock)
   return {'gone'}
 end
 
-redis.call('SET', KEYS[2], digits(math.max(tonumber(redis.call('GET', KEYS[2]) or 0) or 0, fence)), 'PX', FENCE_TTL_MS)
+local last = redis.call('GET', fence_key)
+redis.call('SET', fence_key, (tonumber(last or 0) or 0) > tonumber(fence) and last or fence, 'PX', FENCE_TTL_MS)
 if own then
   redis.call('SET', lock, token, 'KEEPTTL')
 else
-  redis.call('SET', lock, token, 'PX', restore_ttl)
+  redis.call('SET', lock, token, 'PX', ttl)
 end
 return {'held'}

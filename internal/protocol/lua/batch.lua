@@ -4,6 +4,8 @@
 --       last; for each release its token.
 -- Replies with the fence, then the number (from 1) of each request that is not done and must go alone.
 
+--include fence
+
 local call, keys, args = redis.call, KEYS, ARGV
 local total, acquires = #args - 1, tonumber(args[1])
 local anyone_waits = call('EXISTS', unpack(keys, total + 2)) > 0
@@ -15,15 +17,14 @@ if acquires > 0 then
   fence = fenced and fence or ''
   reply[1] = fence
 
-  local find, tail, ttl = string.find, nil, nil
+  local find, terms, ttl = string.find, nil, nil
   for i = 1, acquires do
     local id = args[1 + i]
     if find(id, ':', 1, true) then
-      id, tail, ttl = string.match(id, '^(%w+)(:(%d+).*)$')
-      tail = ':' .. fence .. tail
+      id, terms, ttl = string.match(id, '^(%w+):((%d+).*)$')
     end
     if not fenced or anyone_waits and call('EXISTS', keys[total + 1 + i]) == 1
-      or not call('SET', keys[1 + i], 'hf1:h:' .. id .. tail, 'NX', 'PX', ttl) then
+      or not call('SET', keys[1 + i], GRANT_VALUE('h', id, fence, terms), 'NX', 'PX', ttl) then
       reply[#reply + 1] = i
     end
   end

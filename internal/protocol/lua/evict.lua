@@ -1,13 +1,17 @@
 -- Revokes or frees exactly the grants that the status script named, so a resend cannot hit a successor.
--- ARGV: 'revoke' or 'force', then the identities.
 -- Replies {'ok'}.
+--include keys
+local forcing = ARGV[1] == 'force' -- or 'revoke'; the other arguments are the grants
 
-local forcing = ARGV[1] == 'force'
+--include lock
+--include fence
+--include holders
+--include queue
 
 local function revoke(held)
   held.state = 'r'
   if held == current then
-    redis.call('SET', lock, grant_value('r', held.id, held.fence, held.terms), 'KEEPTTL')
+    redis.call('SET', lock, GRANT_VALUE('r', held.id, held.fence, held.terms), 'KEEPTTL')
   else
     write_share(held)
   end

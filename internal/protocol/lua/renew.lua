@@ -1,12 +1,15 @@
 -- Prolongs an exclusive grant. It names one key and allocates nothing, so it works while the key's slot
 -- migrates and while the server is full.
--- KEYS: lock. ARGV: id, fence, ttl.
 -- Replies {'held'}, {'revoked'} or {'gone'}.
+local lock = KEYS[1]
+local id, fence, ttl = unpack(ARGV)
+
+--include lock
 
 local held = read_lock()
-local own = held.id == ARGV[1] and held.fence == ARGV[2]
+local own = held.id == id and held.fence == fence
 if own and held.state == 'h' then
-  extend(lock, tonumber(ARGV[3]))
+  extend(lock, tonumber(ttl))
   return {'held'}
 end
 require_primary(lock)

@@ -1,12 +1,17 @@
 -- Prolongs a share of a read lock or semaphore.
--- ARGV: id, fence, ttl.
 -- Replies {'held'}, {'revoked'} or {'gone'}.
+--include keys
+local id, fence, ttl = unpack(ARGV)
+
+--include lock
+--include fence
+--include holders
 
 load_holders()
-local held = find_grant(ARGV[1])
-local own = held and held.fence == ARGV[2]
+local held = find_grant(id)
+local own = held and held.fence == fence
 if own and held.state == 'h' then
-  prolong(held, tonumber(ARGV[3]))
+  prolong(held, tonumber(ttl))
   return {'held'}
 end
 require_primary(lock)

@@ -3,6 +3,12 @@
 --   A holder's state is h, r or c, its identity "id:fence", and ms its remaining time.
 --   A foreign holder's state is f, and its identity a digest: the value may be somebody's data.
 --   A waiter's state is w, and ms is how long it has waited. Waiters come in order.
+--include keys
+
+--include lock
+--include fence
+--include holders
+--include queue
 
 local rows = {}
 local function add_row(...)
@@ -12,9 +18,8 @@ local function add_row(...)
 end
 
 read_current()
-if current.mode == 'other' then
-  return wrong_type()
-elseif current.mode == 'foreign' then
+require_string(current)
+if current.mode == 'foreign' then
   add_row('f', 'exclusive', redis.sha1hex(current.value), 1, '', redis.call('PTTL', lock))
 elseif current.mode == 'exclusive' then
   add_row(current.state, 'exclusive', current.id .. ':' .. current.fence, 1, current.terms, redis.call('PTTL', lock))

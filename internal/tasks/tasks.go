@@ -1,4 +1,5 @@
-package transport
+// Package tasks counts background work, so that closing a client can wait for it.
+package tasks
 
 import (
 	"sync"
@@ -6,19 +7,19 @@ import (
 	"time"
 )
 
-// Tasks counts work that should finish before the process exits. Unlike a sync.WaitGroup it can be waited
+// A Group counts work that should finish before the process exits. Unlike a sync.WaitGroup it can be waited
 // for with a limit, and while more work starts. The zero value is ready to use.
-type Tasks struct {
+type Group struct {
 	running atomic.Int64
 	mu      sync.Mutex
 	idle    chan struct{} // made by a waiter, closed when running reaches zero; guarded by mu
 }
 
 // Begin counts one piece of work, which End must finish.
-func (t *Tasks) Begin() { t.running.Add(1) }
+func (t *Group) Begin() { t.running.Add(1) }
 
 // End finishes what Begin counted.
-func (t *Tasks) End() {
+func (t *Group) End() {
 	if t.running.Add(-1) > 0 {
 		return
 	}
@@ -31,7 +32,7 @@ func (t *Tasks) End() {
 }
 
 // Go runs work in a counted goroutine.
-func (t *Tasks) Go(work func()) {
+func (t *Group) Go(work func()) {
 	t.Begin()
 	go func() {
 		defer t.End()
@@ -40,7 +41,7 @@ func (t *Tasks) Go(work func()) {
 }
 
 // Wait returns when no work is running, or after limit.
-func (t *Tasks) Wait(limit time.Duration) {
+func (t *Group) Wait(limit time.Duration) {
 	t.mu.Lock()
 	if t.running.Load() == 0 {
 		t.mu.Unlock()

@@ -1,4 +1,4 @@
-package transport
+package retry
 
 import (
 	"sync/atomic"

@@ -1,0 +1,20 @@
+-- Fences: the server's time in microseconds, or the last fence plus one if that is greater.
+
+local FENCE_TTL_MS = '2592000000' -- 30 days
+local MAX_FENCE = 9007199254740991 -- Lua cannot count on from here
+
+-- A script does not roll back, so the fence is stored before the grant that uses it.
+local function take_fence(key)
+  local time = redis.call('TIME')
+  local fence = time[1] .. string.sub('00000' .. time[2], -6)
+  local stored = redis.call('SET', key, fence, 'GET', 'PX', FENCE_TTL_MS)
+  local last = tonumber(stored or 0) or 0
+  if last >= tonumber(fence) then
+    fence = string.format('%.0f', last + 1)
+    redis.call('SET', key, last < MAX_FENCE and fence or stored, 'PX', FENCE_TTL_MS)
+    if last >= MAX_FENCE then
+      error('WRONGTYPE the fence key ' .. key .. ' holds a number that is too large to count on from', 0)
+    end
+  end
+  return fence
+end

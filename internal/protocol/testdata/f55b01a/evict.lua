@@ -1,0 +1,33 @@
+-- Revokes or frees exactly the grants that the status script named, so a resend cannot hit a successor.
+-- ARGV: 'revoke' or 'force', then the identities.
+-- Replies {'ok'}.
+
+local forcing = ARGV[1] == 'force'
+
+local function revoke(held)
+  held.state = 'r'
+  if held == current then
+    redis.call('SET', lock, grant_value('r', held.id, held.fence, held.terms), 'KEEPTTL')
+  else
+    write_share(held)
+  end
+end
+
+-- As a first write that allocates nothing, this also lets the script run on a full server.
+require_primary(queue)
+load_holders()
+for i = 2, #ARGV do
+  local id, fence = string.match(ARGV[i], '^(%w+):(%d+)$')
+  local held = id and find_grant(id)
+  if held and held.fence == fence then
+    if forcing then
+      free(held)
+    elseif held.state == 'h' then
+      revoke(held)
+    end
+  elseif forcing and current.mode == 'foreign' and redis.sha1hex(current.value) == ARGV[i] then
+    free(current)
+  end
+end
+promote()
+return {'ok'}

@@ -1,0 +1,27 @@
+package store
+
+// Fate is what is known of a request that failed.
+type Fate int
+
+// The fates.
+const (
+	// Unknown is the fate of a request that may have run, or may still run.
+	Unknown Fate = iota
+	// NotSent is the fate of one that never left this process.
+	NotSent
+	// Answered is the fate of one that Redis itself replied to. It may have run in part, and will do no more.
+	Answered
+)
+
+// A Fault is why a request got no usable answer.
+type Fault struct {
+	Err  error
+	Fate Fate
+	// Permanent says that the same request would fail in the same way again.
+	Permanent bool
+	// Migrating says that the server is well, and that the lock's keys are moving to another cluster node.
+	Migrating bool
+}
+
+func (f *Fault) Error() string { return f.Err.Error() }
+func (f *Fault) Unwrap() error { return f.Err }

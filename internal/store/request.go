@@ -1,0 +1,130 @@
+package store
+
+import "time"
+
+// Mode is the way in which a lock is held.
+type Mode string
+
+// The modes, as they are stored.
+const (
+	Exclusive Mode = "exclusive"
+	Shared    Mode = "shared"
+	Semaphore Mode = "semaphore"
+)
+
+// Limits of the stored format.
+const (
+	MinTTL = 100 * time.Millisecond
+	// MaxSpan bounds a TTL, a minimum hold and a run-once window.
+	MaxSpan = 30 * 24 * time.Hour
+	// MaxPlace is the longest that a place in the queue lasts without a request.
+	MaxPlace = 20 * time.Second
+)
+
+// MaxReplicaWait is the longest that one request waits for replicas.
+const MaxReplicaWait = time.Second
+
+// Terms are what is stored with a grant. Durations are whole milliseconds.
+type Terms struct {
+	TTL, MinHold time.Duration
+	Owner        string
+}
+
+// A Token names one grant.
+type Token struct {
+	ID    string
+	Fence int64
+	// Share says that the grant is of a read lock or a semaphore.
+	Share bool
+	Terms Terms
+}
+
+// A Request asks for a lock.
+type Request struct {
+	Key            string
+	Terms          Terms
+	Mode           Mode
+	Permits, Limit int
+	Replicas       int
+	// Queue takes a place if the lock is held.
+	Queue bool
+	// Job says that the lock is for a run-once job, which needs no run within Window of a success.
+	Job    bool
+	Window time.Duration
+}
+
+// Verdict is the kind of an Answer.
+type Verdict int
+
+// The verdicts.
+const (
+	// Failed says that there is no verdict, and Fault says why.
+	Failed Verdict = iota
+	Granted
+	// Locked says that another holds the lock, and Refusal says more.
+	Locked
+	// Done says that the run-once job needs no run.
+	Done
+	// Void says that this claim will never be granted, as when its grant was revoked before its caller heard.
+	Void
+	// HandedOff is a notice: the lock has been granted for the rest of the place that the request took.
+	HandedOff
+	// Nudged is a notice: something may have changed, so it is worth asking again.
+	Nudged
+)
+
+// An Answer is the reply to a request, or a notice.
+type Answer struct {
+	Verdict Verdict
+	// Number is the request's.
+	Number  int
+	ID      string
+	Fence   int64
+	Refusal *Refusal
+	Fault   *Fault
+}
+
+// A Refusal says who is in the way, and what the caller can expect.
+type Refusal struct {
+	// Owner is empty for a foreign holder.
+	Owner string
+	// Remaining is how long the lock is held for, and Change how long until one of its holders runs out.
+	// Both are negative for a key with no TTL.
+	Remaining, Change time.Duration
+	// Position is how many waiters are ahead.
+	Position int
+	// Notified says that a notice will announce the waiter's turn, so it need not poll.
+	Notified bool
+	// Pause, if set, is how long to stay away in place of polling, because contenders have collided.
+	Pause time.Duration
+}
+
+// A Renewal makes a grant last for at least TTL from now.
+type Renewal struct {
+	Token    Token
+	TTL      time.Duration
+	Replicas int
+	// Wanted, if set, is asked when the renewal's turn to be sent has come, and may call it off.
+	Wanted func() bool
+}
+
+// An Ending says how a claim ends. The zero value is for a caller that did no work under the lock: it gives up
+// whatever the id has, and keeps no minimum hold.
+type Ending struct {
+	// Token is the grant that the caller has held. A zero fence matches any.
+	Token Token
+	// Succeeded records a successful run of the claim's run-once job.
+	Succeeded bool
+}
+
+// Standing is what the server found of a grant.
+type Standing string
+
+// The standings.
+const (
+	Held    Standing = "held"
+	Revoked Standing = "revoked"
+	Gone    Standing = "gone"
+	// GoneOnResend says that the grant is gone, which an earlier try of the same release may have caused.
+	GoneOnResend Standing = "gone on resend"
+)

@@ -1,0 +1,39 @@
+package store
+
+import "time"
+
+// A Snapshot is a lock's state.
+type Snapshot struct {
+	Holders []Holder
+	// Waiters are in the order of the queue.
+	Waiters []Waiter
+	// Strays are the grants that only a minority of a quorum's servers have.
+	Strays []Holder
+}
+
+// Holder is one grant in a Snapshot.
+type Holder struct {
+	// Grant identifies it in an Eviction.
+	Grant                     string
+	Owner                     string
+	Mode                      Mode
+	Permits                   int
+	Fence                     int64
+	Remaining                 time.Duration
+	Foreign, Revoked, Cooling bool
+}
+
+// Waiter is one place in a Snapshot.
+type Waiter struct {
+	Owner   string
+	Mode    Mode
+	Permits int
+	Waited  time.Duration
+}
+
+// An Eviction revokes grants or, with Force, frees them.
+type Eviction struct {
+	Key    string
+	Grants []string
+	Force  bool
+}

@@ -1,0 +1,43 @@
+// Package store is the seam between the lock's logic and Redis. It has types only, and knows nothing of go-redis.
+// Package protocol implements it for one server, and package quorum for several.
+package store
+
+import (
+	"context"
+	"iter"
+)
+
+// A Store is where locks are kept. Its calls that block resend their requests by themselves.
+type Store interface {
+	// Check says why the store cannot serve such a request. The key is not looked at.
+	Check(*Request) error
+	// Open returns a claim with a new id. It sends nothing.
+	Open(Request) Claim
+	// Attach returns a claim for a grant that was made earlier, perhaps to another process.
+	Attach(key string, token Token) Claim
+
+	Status(ctx context.Context, key string) (Snapshot, *Fault)
+	Evict(context.Context, Eviction) *Fault
+	// Scan yields pages of the lock keys that match a glob. A page may be empty, and a key may come twice.
+	Scan(ctx context.Context, glob string) iter.Seq2[[]string, *Fault]
+
+	// Close ends the notices. Calls keep working.
+	Close()
+}
+
+// A Claim is one caller's id on one lock, from its first request until nothing sent under it can take effect.
+type Claim interface {
+	// Ask takes the lock, or keeps the place in its queue. It returns at once. The listener gets the reply, and
+	// any notices. A request that has a higher number voids the answers to those before it.
+	Ask(number int, listener Listener)
+	// Renew sends one renewal and returns at once. done must not block.
+	Renew(renewal Renewal, done func(Standing, *Fault))
+	// End gives up the grant or the place, within 5 s. If a request may still be on its way, that takes nothing
+	// when it arrives. After a fault End may be called again.
+	End(Ending) (Standing, *Fault)
+}
+
+// A Listener hears what comes of a claim's requests. It must not block.
+type Listener interface {
+	Hear(Answer)
+}

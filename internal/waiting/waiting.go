@@ -1,0 +1,115 @@
+// Package waiting takes a caller from its first request for a lock to a grant, or to a reason why there is none.
+//
+// A waiter repeats one request, and heeds the answer to the latest only. That request takes a place in the queue,
+// keeps it, makes up for a lost notice and confirms a grant. states.go says what follows each answer, and
+// pacing.go when.
+package waiting
+
+import (
+	"context"
+	"time"
+
+	"github.com/holdfast-go/holdfast/internal/retry"
+	"github.com/holdfast-go/holdfast/internal/store"
+	"github.com/holdfast-go/holdfast/internal/tasks"
+)
+
+// A Room is what all the waiters of one client share.
+type Room struct {
+	Store store.Store
+	// Tasks counts the waiters, and the undoing of their claims.
+	Tasks *tasks.Group
+	// Closed sends the waiters away.
+	Closed <-chan struct{}
+
+	pulse retry.Pulse
+}
+
+// A Plan is what a caller asks for, and how it waits.
+type Plan struct {
+	Request store.Request
+	// Wait is how long to go on. If it is not above zero, the first refusal ends the wait.
+	Wait time.Duration
+	// Grace is the part of the TTL that the holder will not use.
+	Grace time.Duration
+	// Renews says that the lease will be renewed, so that a grant for less than the TTL will do.
+	Renews bool
+	// OnWait, if set, is told of the first refusal that the caller waits out.
+	OnWait func(*store.Refusal)
+}
+
+// An Outcome is how a wait ended. If it has no Claim, nothing is held.
+type Outcome struct {
+	Claim store.Claim
+	Token store.Token
+	// Sent is when the request was sent that the grant counts from, and Ended when the wait ended.
+	Sent, Ended time.Time
+
+	// Done says that the run-once job needs no run.
+	Done bool
+	// Interrupted says that the context ended or the room closed.
+	Interrupted bool
+	// Refusal or Fault is the last that was heard.
+	Refusal *store.Refusal
+	Fault   *store.Fault
+	// Contended says that there has been a refusal.
+	Contended bool
+}
+
+// Wait carries out a plan that began at the given time.
+func (r *Room) Wait(ctx context.Context, plan *Plan, began time.Time) *Outcome {
+	r.Tasks.Begin()
+	defer r.Tasks.End()
+	w := r.newWaiter(plan, began)
+	w.ask(began)
+
+	// Most first answers come before the pulse, and then no timer is needed.
+	select {
+	case <-w.mailbox.ring:
+	case <-r.pulse.Next():
+	case <-ctx.Done():
+	}
+	if w.step(time.Now()); w.state != finished {
+		w.run(ctx)
+	}
+	if w.Claim == nil {
+		r.Undo(w.claim)
+	}
+	return &w.Outcome
+}
+
+func (w *waiter) run(ctx context.Context) {
+	alarm := time.NewTimer(time.Until(w.wakeAt))
+	defer alarm.Stop()
+	for w.state != finished {
+		select {
+		case <-w.mailbox.ring:
+		case <-alarm.C:
+		case <-ctx.Done():
+			w.Interrupted = true
+			return
+		case <-w.room.Closed:
+			w.Interrupted = true
+			return
+		}
+		w.step(time.Now())
+		alarm.Reset(time.Until(w.wakeAt))
+	}
+}
+
+// undoWait is how long a caller stays to see its claims undone. On a healthy link that is enough to leave nothing
+// behind; on a bad one the undoing goes on without the caller.
+const undoWait = 50 * time.Millisecond
+
+// Undo ends claims under which no work was done. If that fails, their places and grants expire.
+func (r *Room) Undo(claims ...store.Claim) {
+	var undoing tasks.Group
+	for _, claim := range claims {
+		undoing.Begin()
+		r.Tasks.Go(func() {
+			defer undoing.End()
+			_, _ = claim.End(store.Ending{})
+		})
+	}
+	undoing.Wait(undoWait)
+}

@@ -1,0 +1,137 @@
+package simulation
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/holdfast-go/holdfast"
+	"github.com/holdfast-go/holdfast/internal/testenv"
+)
+
+func nothing(context.Context, *holdfast.Lease) error { return nil }
+
+// warmUp teaches the servers the scripts, so that each later call is one request.
+func (w *world) warmUp(h *host) {
+	lease := w.hold(h, "warm")
+	w.must(errors.Join(lease.Renew(w.Context()), lease.Release(w.Context())))
+	w.pass(0)
+}
+
+func TestRequestThatArrivesAfterItsCallerHasLeftTakesNothing(t *testing.T) {
+	first := func() testenv.Match { return testenv.First(1, testenv.Script) }
+	for name, delay := range map[string]func(*testenv.Proxy) *testenv.Rule{
+		"reset":       func(p *testenv.Proxy) *testenv.Rule { return p.Strand(first(), "") },
+		"proxy error": func(p *testenv.Proxy) *testenv.Rule { return p.Strand(first(), "ERR Connection timed out") },
+		"timeout":     func(p *testenv.Proxy) *testenv.Rule { return p.HoldRequests(first()) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			onEachTopology(t, func(w *world) {
+				h := w.newHost(holdfast.WithTTL(time.Hour))
+				w.warmUp(h)
+				deliver := h.onEveryLink(delay)
+				w.must(h.Do(w.Context(), "job", nothing))
+				w.pass(time.Second)
+				deliver()
+				w.pass(time.Second)
+				w.wantFree("job")
+			})
+		})
+	}
+}
+
+func TestCancelledRequestThatIsAnsweredLeavesNoKeyAtAll(t *testing.T) {
+	onEachTopology(t, func(w *world) {
+		h := w.newHost(holdfast.WithTTL(time.Hour))
+		w.warmUp(h)
+		deliver := h.onEveryLink(func(p *testenv.Proxy) *testenv.Rule { return p.HoldRequests(testenv.First(1, testenv.Script)) })
+		ctx, cancel := context.WithTimeout(w.Context(), time.Millisecond)
+		defer cancel()
+		_, err := h.Acquire(ctx, "job")
+		w.wantError(err, context.DeadlineExceeded, "job")
+		deliver()
+		w.pass(time.Millisecond)
+		for _, server := range w.servers {
+			if keys := server.Keys(); len(keys) != 1 {
+				w.Errorf("the keys are %q, want the fence alone", keys)
+			}
+		}
+	})
+}
+
+func TestProxysOwnErrorIsAPassingFaultOfUnknownFate(t *testing.T) {
+	for _, text := range proxyErrors {
+		t.Run(text, func(t *testing.T) {
+			simulate(t, 1, func(w *world) {
+				h := w.newHost()
+				w.warmUp(h)
+				h.link.Reject(testenv.First(5, testenv.Script), text)
+				lease := w.acquire(h, "job").succeeded(w)
+
+				// The release runs although the proxy says otherwise, so its resend finds nothing.
+				h.link.Strand(testenv.First(1, testenv.Script), text)
+				time.AfterFunc(time.Microsecond, h.link.Heal)
+				w.must(lease.Release(w.Context()))
+				w.wantFree("job")
+			})
+		})
+	}
+}
+
+func TestCallThatMayNotWaitGivesASilentServerFiveSeconds(t *testing.T) {
+	for name, try := range map[string]func(context.Context, *host) error{
+		"TryAcquire": func(ctx context.Context, h *host) error { return errOf(h.TryAcquire(ctx, "a")) },
+		"tiny wait":  func(ctx context.Context, h *host) error { return h.Do(ctx, "a", nothing, holdfast.WithWait(1)) },
+		"AcquireAll": func(ctx context.Context, h *host) error {
+			return errOf(h.AcquireAll(ctx, []string{"a", "b"}, holdfast.WithWait(0)))
+		},
+		"Once": func(ctx context.Context, h *host) error {
+			return errOf(h.Once(ctx, "a", time.Minute, nothing, holdfast.WithWait(0)))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onEachTopology(t, func(w *world) {
+				h := w.newHost()
+				h.onEveryLink((*testenv.Proxy).BlackHole)
+				if err := try(w.Context(), h); !errors.Is(err, errors.ErrUnsupported) {
+					w.wantError(err, holdfast.ErrUnavailable, "cannot acquire")
+				}
+				if w.now() > 5*time.Second {
+					w.Errorf("it took %s", w.now())
+				}
+			})
+		})
+	}
+}
+
+func errOf[T any](_ T, err error) error { return err }
+
+func TestTryOutlivesOneDeadConnection(t *testing.T) {
+	onEachTopology(t, func(w *world) {
+		h := w.newHost()
+		h.onEveryLink(func(p *testenv.Proxy) *testenv.Rule { return p.HoldRequests(testenv.First(1, testenv.Script)) })
+		w.hold(h, "job")
+	})
+}
+
+func TestRejectionEndsAWatchAlsoInAnOutage(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		h := w.newHost()
+		outage := h.link.Refuse()
+		time.AfterFunc(time.Second, func() {
+			w.servers[0].RequireAuth("changed")
+			outage.Lift()
+		})
+		ctx, cancel := context.WithTimeout(w.Context(), time.Minute)
+		defer cancel()
+		var errs []error
+		for _, err := range h.Watch(ctx, "leader") {
+			errs = append(errs, err)
+		}
+		if len(errs) != 2 || ctx.Err() != nil {
+			w.Fatalf("got %v, and the context has %v", errs, ctx.Err())
+		}
+		w.wantError(errs[1], holdfast.ErrRejected, "NOAUTH")
+	})
+}
