@@ -22,6 +22,7 @@ type acquisition struct {
 	settings  *settings
 	began     time.Time
 	contended bool
+	admitted  bool // the server has taken one of the requests
 }
 
 func (a *acquisition) run() (*Lease, error) {
@@ -58,12 +59,13 @@ func (a *acquisition) plan(key string) waiting.Plan {
 }
 
 func (a acquisition) announceWait(refusal *store.Refusal) {
-	a.contended = true
+	a.contended = !refusal.Recovering
 	a.emit(a.ctx, Event{Kind: EventWaiting, Err: a.refused(refusal)})
 }
 
 func (a *acquisition) conclude(key string, outcome *waiting.Outcome) (*Lease, error) {
-	if a.contended = a.contended || outcome.Contended; outcome.Claim == nil {
+	a.contended, a.admitted = outcome.Contended, outcome.Refused || outcome.Claim != nil
+	if outcome.Claim == nil {
 		return nil, a.giveUp(a.explain(outcome))
 	}
 	lease := a.client.newLease(a.ctx, a.name, key, a.settings, outcome)
@@ -105,6 +107,9 @@ func (a *acquisition) explain(outcome *waiting.Outcome) error {
 }
 
 func (a *acquisition) refused(refusal *store.Refusal) error {
+	if refusal.Recovering {
+		return recovering("acquire", a.name, refusal.Remaining)
+	}
 	return &LockedError{Name: a.name, Owner: refusal.Owner, Remaining: refusal.Remaining}
 }
 

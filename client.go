@@ -26,6 +26,7 @@ const (
 type Client struct {
 	store          store.Store
 	prefix, suffix string
+	recovery       *time.Duration
 	defaults       settings
 	observers      []func(Event)
 	room           waiting.Room
@@ -58,8 +59,8 @@ func New(rdb redis.UniversalClient, opts ...ClientOption) (*Client, error) {
 // It does no I/O, so it can tell that a server is named twice only by its address.
 //
 // A quorum has exclusive locks only, and no queue: waiters poll, in no order. Other modes, [Client.Once] and
-// [WithReplicas] give [errors.ErrUnsupported]. A server that restarts must either have kept its data
-// (appendfsync always) or stay down for the longest TTL in use.
+// [WithReplicas] give [errors.ErrUnsupported]. Without [WithRecovery], a server that restarts must either have
+// kept its data (appendfsync always) or stay down for the longest TTL in use.
 func NewQuorum(servers []redis.UniversalClient, opts ...ClientOption) (*Client, error) {
 	c, err := newClient(opts)
 	if err != nil {
@@ -82,20 +83,33 @@ func newClient(opts []ClientOption) (*Client, error) {
 	if strings.Contains(c.prefix, protocol.Reserved) || strings.Contains(c.suffix, protocol.Reserved) {
 		return nil, invalid(fmt.Sprintf("a prefix or suffix may not contain %q", protocol.Reserved))
 	}
+	if c.recovery != nil && (*c.recovery < store.MinTTL || *c.recovery > store.MaxSpan) {
+		return nil, invalid(fmt.Sprintf("the recovery window is %s, and must be from 100ms to 30 days", *c.recovery))
+	}
 	return c, nil
 }
 
 func (c *Client) storeConfig() protocol.Config {
-	return protocol.Config{Prefix: c.prefix, Tasks: &c.tasks}
+	config := protocol.Config{Prefix: c.prefix, Tasks: &c.tasks}
+	if c.recovery != nil {
+		config.Recovery = *c.recovery
+	}
+	return config
 }
 
 // checked returns the client if its defaults would do for a call.
 func (c *Client) checked() (*Client, error) {
-	plain, err := c.settingsFor(nil)
+	c.room.Store, c.room.Tasks, c.room.Closed = c.store, &c.tasks, c.closed
+	var err error
+	if c.recovery != nil && !c.defaults.hasTTL && *c.recovery < defaultTTL {
+		// Each call has yet to name a TTL that fits.
+		_, err = c.settingsFor([]Option{WithTTL(*c.recovery)})
+	} else {
+		c.plain, err = c.settingsFor(nil)
+	}
 	if err != nil {
 		return nil, err
 	}
-	c.plain, c.room.Store, c.room.Tasks, c.room.Closed = plain, c.store, &c.tasks, c.closed
 	return c, nil
 }
 

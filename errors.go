@@ -26,6 +26,9 @@ var (
 	// ErrRejected says that trying again will not help: a wrong password, a missing permission, a full server,
 	// a key of another type. It matches ErrUnavailable too.
 	ErrRejected = newError("the server rejected the request", ErrUnavailable)
+	// ErrRecovering says that the server has just started or been promoted, and grants nothing new until the window
+	// of [WithRecovery] is over. The error says how long that is. It matches ErrUnavailable too.
+	ErrRecovering = newError("the server is recovering", ErrUnavailable)
 	// ErrInvalid says that a name, token, option or client is unusable. Nothing was sent.
 	ErrInvalid = errors.New("holdfast: invalid argument")
 	// ErrClosed says that the client is closed.
@@ -97,12 +100,18 @@ func revoked(name string) error {
 	return newError(fmt.Sprintf("the lock %q was revoked", name), ErrRevoked)
 }
 
+func recovering(action, name string, left time.Duration) error {
+	return newError(fmt.Sprintf("cannot %s %q: the server is recovering from a restart or failover for %s more", action, name, rounded(left)), ErrRecovering)
+}
+
 // failed describes an action on a lock that got no usable answer, or that its caller cancelled.
 func failed(action, name string, fault *store.Fault) error {
 	text := fmt.Sprintf("cannot %s %q: %v", action, name, fault)
 	switch {
 	case errors.Is(fault, context.Canceled):
 		return newError(text, fault.Err)
+	case fault.Recovering > 0:
+		return recovering(action, name, fault.Recovering)
 	case fault.Permanent:
 		return newError(text, ErrRejected, fault.Err)
 	}

@@ -12,7 +12,7 @@ type EventKind string
 // A call that acquires reports EventWaiting at most once, and then EventGranted or EventGaveUp.
 // A granted lease reports its renewals, and then EventReleased or EventLost.
 const (
-	// EventWaiting: the lock is held, and the caller waits. Err is a [*LockedError].
+	// EventWaiting: the caller waits. Err is a [*LockedError] or, under [WithRecovery], may be [ErrRecovering].
 	EventWaiting EventKind = "waiting"
 	// EventGranted: the caller has the lock.
 	EventGranted EventKind = "granted"
@@ -20,6 +20,8 @@ const (
 	EventGaveUp EventKind = "gave up"
 	// EventRenewed: the lease has a later Expiry.
 	EventRenewed EventKind = "renewed"
+	// EventRestored: a recovering server had lost the lease's grant, and a renewal has put it back.
+	EventRestored EventKind = "restored"
 	// EventRenewFailed: a renewal got no usable answer. The lease still stands.
 	EventRenewFailed EventKind = "renewal failed"
 	// EventLost: the lease ended other than by its release, which includes [Client.Close].
@@ -65,6 +67,8 @@ func logEvent(logger *slog.Logger, event Event) {
 	level := slog.LevelDebug
 	if event.Err != nil && event.Kind != EventWaiting && event.Kind != EventGaveUp {
 		level = slog.LevelWarn
+	} else if event.Kind == EventRestored {
+		level = slog.LevelInfo
 	}
 	attrs := []slog.Attr{slog.String("lock", event.Name), slog.Int64("fence", event.Fence), slog.Duration("elapsed", event.Elapsed)}
 	if event.Err != nil {

@@ -24,7 +24,7 @@ func (c *Client) Lead(ctx context.Context, name string, fn func(context.Context,
 	for admitted, failures, began := false, 0, time.Now(); ; {
 		campaign := acquisition{client: c, ctx: ctx, name: name, settings: s.waitingSince(began)}
 		lease, err := campaign.run()
-		admitted = admitted || err == nil || campaign.contended
+		admitted = admitted || campaign.admitted
 		switch {
 		case err == nil:
 			workErr, leaseErr := lease.run(ctx, fn)

@@ -34,7 +34,7 @@ func (o commonOption) applyToClient(c *Client) { o(&c.defaults) }
 
 // WithTTL sets how long the lock outlives a dead holder: 100 ms to 30 days. The default is 20 s.
 func WithTTL(d time.Duration) CommonOption {
-	return commonOption(func(s *settings) { s.ttl = d })
+	return commonOption(func(s *settings) { s.ttl, s.hasTTL = d, true })
 }
 
 // WithWait limits the wait for the lock, and not the work under it. If d <= 0 the lock is tried once.
@@ -107,7 +107,18 @@ func WithSuffix(suffix string) ClientOption {
 	return clientOption(func(c *Client) { c.suffix = suffix })
 }
 
-// WithLogger logs faults and losses as warnings, and the other events at debug level. The default is silence.
+// WithRecovery keeps a lock to one holder when the server restarts or fails over. For window (100 ms to 30 days)
+// after a server has started or been promoted, it grants nothing new, while the holders that are alive put their
+// locks back by renewing. [Client.Acquire] waits for that, and a call that may not wait gets [ErrRecovering].
+//
+// No TTL may be above the window. Every client of a name needs the option, with the same window, and the server
+// must let scripts call INFO. It does not cover deletion or eviction, nor a deposed primary that still takes
+// writes: that needs [WithReplicas]. It is off by default, since a new server looks like a restarted one.
+func WithRecovery(window time.Duration) ClientOption {
+	return clientOption(func(c *Client) { c.recovery = &window })
+}
+
+// WithLogger logs faults and losses as warnings, restored leases at info level, and the other events at debug level. The default is silence.
 func WithLogger(logger *slog.Logger) ClientOption {
 	if logger == nil {
 		return WithObserver(nil)

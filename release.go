@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/holdfast-go/holdfast/internal/store"
+	"github.com/holdfast-go/holdfast/internal/validity"
 )
 
 type releaseState struct {
@@ -48,8 +49,9 @@ func (l *Lease) giveBack(called time.Time, cause error) (first bool, _ error) {
 		return false, state.err
 	}
 	first = state.failed.IsZero()
+	valid := !errors.Is(cause, ErrLost) && !validity.Reached(called, l.Expiry())
 	l.expireAt(called)
-	standing, fault := l.claim.End(store.Ending{Token: l.token, Succeeded: state.succeeded})
+	standing, fault := l.claim.End(store.Ending{Token: l.token, Valid: valid, Succeeded: state.succeeded})
 
 	if state.answered, state.err = fault == nil, nil; fault != nil {
 		state.failed = time.Now()

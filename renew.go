@@ -19,8 +19,8 @@ const (
 	unanswered
 )
 
-// Renew makes the lease last for its TTL from now. It never shortens the lock or takes it anew.
-// [ErrUnavailable] is not a loss: the lease stands until its time runs out.
+// Renew makes the lease last for its TTL from now. It never shortens the lock or takes it anew, though it
+// restores it on a recovering server. [ErrUnavailable] is not a loss: the lease stands until its time runs out.
 func (l *Lease) Renew(ctx context.Context) error {
 	if err := l.Err(); err != nil {
 		return err
@@ -45,7 +45,7 @@ func (l *Lease) Renew(ctx context.Context) error {
 }
 
 func (l *Lease) renewal() store.Renewal {
-	return store.Renewal{Token: l.token, TTL: l.settings.ttl, Replicas: l.settings.replicas}
+	return store.Renewal{Token: l.token, TTL: l.settings.ttl, Replicas: l.settings.replicas, ValidUntil: l.Expiry().Add(-l.settings.grace)}
 }
 
 // A backgroundRenewal is one that the lease's timer has called for. The lease's mutex guards it.
@@ -99,6 +99,9 @@ func (l *Lease) applyRenewal(sent time.Time, standing store.Standing, fault *sto
 		if l.confirm(sent) {
 			l.emit(EventRenewed, nil)
 		}
+	case standing == store.Restored:
+		l.confirm(sent)
+		l.emit(EventRestored, nil)
 	case standing == store.Revoked:
 		_ = l.end(revoked(l.name))
 	default:

@@ -16,6 +16,9 @@ import (
 // Resume renews the exclusive lock that token was issued for, perhaps to another process, and returns a lease
 // on it. The TTL is the token's, unless opts give another. It returns [ErrLost] if the token is not the holder's.
 //
+// A token may be long dead, so it never restores a lock that a server has lost. While a server recovers, Resume
+// gives [ErrRecovering] even if the lock is there.
+//
 // Handles that share a token are one holder: when one releases, the others hear only at their next renewal.
 func (c *Client) Resume(ctx context.Context, name, token string, opts ...Option) (*Lease, error) {
 	key, parsed, err := c.parseGrant(name, token)
@@ -35,7 +38,7 @@ func (c *Client) Resume(ctx context.Context, name, token string, opts ...Option)
 	}
 
 	a := acquisition{client: c, ctx: ctx, name: name, settings: &s, began: time.Now()}
-	grant := waiting.Outcome{Claim: c.store.Attach(key, parsed), Token: parsed}
+	grant := waiting.Outcome{Claim: c.store.Attach(parsed.ID, s.request(key)), Token: parsed}
 	if grant.Sent, err = a.renewToken(grant.Claim, parsed); err != nil {
 		return nil, a.giveUp(err)
 	}
@@ -81,7 +84,7 @@ func (c *Client) Release(_ context.Context, name, token string) error {
 	if err != nil {
 		return err
 	}
-	switch standing, fault := c.store.Attach(key, parsed).End(store.Ending{Token: parsed}); {
+	switch standing, fault := c.store.Attach(parsed.ID, store.Request{Key: key}).End(store.Ending{Token: parsed}); {
 	case fault != nil:
 		return failed("release", name, fault)
 	case standing == store.Gone:

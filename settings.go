@@ -32,10 +32,10 @@ const (
 type settings struct {
 	ttl, wait, grace, maxHold, minHold time.Duration
 	// window is for Once, which sets job.
-	window                                      time.Duration
-	owner                                       string
-	replicas, limit, permits                    int
-	autoRenew, hasGrace, shared, semaphore, job bool
+	window                                              time.Duration
+	owner                                               string
+	replicas, limit, permits                            int
+	autoRenew, hasTTL, hasGrace, shared, semaphore, job bool
 }
 
 func defaultSettings() settings {

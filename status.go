@@ -16,6 +16,9 @@ type Status struct {
 	Holders []Holder
 	// Waiters are in the order in which they will be granted.
 	Waiters []Waiter
+	// Recovering is how much longer the server grants nothing, under [WithRecovery]. Until then a holder may be
+	// missing here.
+	Recovering time.Duration
 }
 
 // Holder is one grant of a lock.
@@ -45,7 +48,7 @@ type Waiter struct {
 // Status returns who holds a lock and who waits for it. It changes nothing.
 func (c *Client) Status(ctx context.Context, name string) (Status, error) {
 	_, snapshot, err := c.snapshot(ctx, name)
-	status := Status{Name: name, Holders: holdersOf(snapshot.Holders)}
+	status := Status{Name: name, Holders: holdersOf(snapshot.Holders), Recovering: snapshot.Recovering}
 	for _, w := range snapshot.Waiters {
 		status.Waiters = append(status.Waiters, Waiter{Owner: w.Owner, Mode: Mode(w.Mode), Permits: w.Permits, Waited: w.Waited})
 	}

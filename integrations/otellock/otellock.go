@@ -5,6 +5,7 @@
 //	holdfast.contentions       counter       acquiring calls that found the lock held
 //	holdfast.losses            counter       leases that were lost or revoked
 //	holdfast.renewal.failures  counter       renewals that got no usable answer
+//	holdfast.restorations      counter       leases that were put back on a recovering server
 //
 // All have the attribute holdfast.mode. The attribute holdfast.outcome of a wait is granted, locked, skipped
 // (Once had nothing to do), unavailable, canceled, closed, or for Resume lost or revoked. That of a hold is
@@ -41,10 +42,10 @@ type Config struct {
 }
 
 type observer struct {
-	attributes                           func(name string) []attribute.KeyValue
-	tracer                               trace.Tracer
-	waits, holds                         metric.Float64Histogram
-	contentions, losses, renewalFailures metric.Int64Counter
+	attributes                                         func(name string) []attribute.KeyValue
+	tracer                                             trace.Tracer
+	waits, holds                                       metric.Float64Histogram
+	contentions, losses, renewalFailures, restorations metric.Int64Counter
 }
 
 // NewObserver returns a function for [holdfast.WithObserver]. Several clients may share it.
@@ -71,6 +72,7 @@ func NewObserver(config Config) (func(holdfast.Event), error) {
 		contentions:     counter("holdfast.contentions", "{call}", "Acquiring calls that found the lock held."),
 		losses:          counter("holdfast.losses", "{lease}", "Leases that were lost or revoked."),
 		renewalFailures: counter("holdfast.renewal.failures", "{renewal}", "Renewals that got no usable answer."),
+		restorations:    counter("holdfast.restorations", "{lease}", "Leases that were put back on a recovering server."),
 	}
 	if failure != nil {
 		return nil, failure
@@ -86,6 +88,8 @@ func (o *observer) observe(event holdfast.Event) {
 		o.recordHold(event)
 	case holdfast.EventRenewFailed:
 		o.renewalFailures.Add(event.Context, 1, metric.WithAttributes(o.describe(event)...))
+	case holdfast.EventRestored:
+		o.restorations.Add(event.Context, 1, metric.WithAttributes(o.describe(event)...))
 	default:
 	}
 }

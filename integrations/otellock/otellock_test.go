@@ -18,6 +18,7 @@ import (
 
 	"github.com/holdfast-go/holdfast"
 	"github.com/holdfast-go/holdfast/integrations/otellock"
+	"github.com/holdfast-go/holdfast/internal/embedded"
 	"github.com/holdfast-go/holdfast/internal/testenv"
 )
 
@@ -29,12 +30,12 @@ type observed struct {
 	spans  *tracetest.SpanRecorder
 }
 
-func newObserved(t *testing.T, rdb *redis.Client, config otellock.Config) observed {
+func newObserved(t *testing.T, rdb *redis.Client, config otellock.Config, opts ...holdfast.ClientOption) observed {
 	t.Helper()
 	o := observed{t: t, reader: metric.NewManualReader(), spans: tracetest.NewSpanRecorder()}
 	config.MeterProvider = metric.NewMeterProvider(metric.WithReader(o.reader))
 	config.TracerProvider = trace.NewTracerProvider(trace.WithSpanProcessor(o.spans))
-	o.Client = newLocks(t, rdb, withTelemetry(t, config))
+	o.Client = newLocks(t, rdb, append(opts, withTelemetry(t, config))...)
 	return o
 }
 
@@ -229,4 +230,23 @@ func TestAttributesGroupLocks(t *testing.T) {
 		"holdfast.wait.duration exclusive granted user":  2,
 		"holdfast.wait.duration exclusive granted order": 1,
 	})
+}
+
+func TestRestoredLeaseIsCounted(t *testing.T) {
+	t.Parallel()
+	server, err := embedded.Start("127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer server.Close()
+	server.SeemStarted(2 * time.Hour)
+	rdb := redis.NewClient(&redis.Options{Addr: server.Addr()})
+	defer rdb.Close()
+	o := newObserved(t, rdb, otellock.Config{}, holdfast.WithRecovery(time.Hour))
+	lease := o.take("job")
+	server.Wipe()
+	if err := lease.Renew(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	o.wantCounts(map[string]int64{"holdfast.wait.duration exclusive granted": 1, "holdfast.restorations exclusive": 1})
 }

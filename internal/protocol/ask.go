@@ -18,7 +18,9 @@ type askCall struct {
 	listener store.Listener
 }
 
-func (c *askCall) send() { c.server.transport.Send(transport.Class{Replicas: c.request.Replicas}, c) }
+func (c *askCall) class() transport.Class { return transport.Class{Replicas: c.request.Replicas} }
+
+func (c *askCall) send() { c.server.transport.Send(c.class(), c) }
 
 // isPlain reports whether, with nobody in the way, setting the key is all there is to do.
 func (c *askCall) isPlain() bool {
@@ -27,9 +29,13 @@ func (c *askCall) isPlain() bool {
 
 func (c *askCall) Command(route transport.Route) transport.Command {
 	r, terms := &c.request, encode(c.request.Terms)
-	if c.isPlain() && !c.server.contention.recent() {
-		keys := []string{r.Key, placesKey(r.Key), c.server.fenceKey(r.Key, route.Slotted)}
-		return transport.Command{Script: acquireBriefScript, Keys: keys, Args: []string{c.id, terms.text, terms.ttl}}
+	primary, opens := c.server.guard(route)
+	if c.isPlain() && !c.server.contention.recent() && isOpen(opens) {
+		keys, args := []string{r.Key, placesKey(r.Key), c.server.fenceKey(r.Key, route.Slotted)}, []string{c.id, terms.text, terms.ttl, primary}
+		if primary == "" {
+			args = args[:3]
+		}
+		return transport.Command{Script: acquireBriefScript, Keys: keys, Args: args}
 	}
 	keys := c.server.scriptKeys(r.Key, route.Slotted)
 	var number, window, lastSuccess string
@@ -42,11 +48,14 @@ func (c *askCall) Command(route transport.Route) transport.Command {
 	}
 	return transport.Command{Script: acquireScript, Keys: keys, Args: []string{
 		c.id, terms.text, terms.ttl, string(r.Mode), strconv.Itoa(r.Permits), strconv.Itoa(r.Limit),
-		number, route.Inbox.Channel, yesOrNo(!route.Inbox.Proven), window, lastSuccess,
+		number, route.Inbox.Channel, yesOrNo(!route.Inbox.Proven), window, lastSuccess, primary, opens,
 	}}
 }
 
 func (c *askCall) Finish(route transport.Route, result transport.Result) {
+	if c.server.resendsIfStale(c, c.class(), route, result) {
+		return
+	}
 	if needsMore(result) {
 		c.settle(result, false)
 		c.server.contention.note()
@@ -81,8 +90,9 @@ func (c *askCall) parse(route transport.Route, result transport.Result) store.An
 		answer.Verdict = store.Done
 	case len(reply) == 1 && reply[0] == "void":
 		answer.Verdict = store.Void
-	case len(reply) == 7 && reply[0] == "locked":
+	case len(reply) == 7 && (reply[0] == "locked" || reply[0] == "recovering"):
 		terms, remaining, change, position, delivery, lastSuccess := reply[1], reply[2], reply[3], reply[4], reply[5], reply[6]
+		recovering := reply[0] == "recovering"
 		c.server.contention.note()
 		c.firstSuccessSeen(lastSuccess)
 		if delivery == "missing" {
@@ -90,8 +100,8 @@ func (c *askCall) parse(route transport.Route, result transport.Result) store.An
 		}
 		answer.Verdict, answer.Refusal = store.Locked, &store.Refusal{
 			Owner: parseTerms(terms).Owner, Remaining: parseMillis(remaining), Change: parseMillis(change),
-			Position: int(parseInt(position)),
-			Notified: delivery == "push" && terms != "", // a foreign holder's release is silent
+			Position: int(parseInt(position)), Recovering: recovering,
+			Notified: delivery == "push" && (terms != "" || recovering), // a foreign holder's release is silent
 		}
 	default:
 		answer.Fault = unexpected(reply)

@@ -8,10 +8,11 @@ import (
 )
 
 // merge joins the calls that may turn out uncontended into one call of the batch script.
-func (s *Server) merge(calls []transport.Call) (merged transport.Merged, others []transport.Call) {
+func (s *Server) merge(route transport.Route, calls []transport.Call) (merged transport.Merged, others []transport.Call) {
+	primary, opens := s.guard(route)
 	acquires, releases := make([]transport.Call, 0, len(calls)), make([]transport.Call, 0, len(calls))
 	for _, call := range calls {
-		if c, ok := call.(*askCall); ok && c.isPlain() {
+		if c, ok := call.(*askCall); ok && c.isPlain() && isOpen(opens) {
 			acquires = append(acquires, c)
 		} else if c, ok := call.(*releaseCall); ok && c.isDeletion() {
 			releases = append(releases, c)
@@ -25,19 +26,19 @@ func (s *Server) merge(calls []transport.Call) (merged transport.Merged, others 
 
 	joined := append(acquires, releases...)
 	keys := make([]string, 1+2*len(joined))
-	args := make([]string, 1+len(joined))
-	keys[0], args[0] = s.fence, strconv.Itoa(len(acquires))
+	args := make([]string, 2+len(joined))
+	keys[0], args[0], args[1] = s.fence, primary, strconv.Itoa(len(acquires))
 	var previous store.Terms
 	for i, call := range joined {
 		keys[1+i], keys[1+len(joined)+i] = call.Key(), placesKey(call.Key())
 		switch c := call.(type) {
 		case *askCall:
-			if args[1+i] = c.id; c.request.Terms != previous {
+			if args[2+i] = c.id; c.request.Terms != previous {
 				previous = c.request.Terms
-				args[1+i] += ":" + encode(previous).text
+				args[2+i] += ":" + encode(previous).text
 			}
 		case *releaseCall:
-			args[1+i] = FormatToken(c.ending.Token)
+			args[2+i] = FormatToken(c.ending.Token)
 		}
 	}
 	return transport.Merged{

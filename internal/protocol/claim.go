@@ -44,11 +44,11 @@ func (s *Server) OpenAs(id string, request store.Request) *Claim {
 }
 
 // Attach is part of [store.Store].
-func (s *Server) Attach(key string, token store.Token) store.Claim { return s.AttachClaim(key, token) }
+func (s *Server) Attach(id string, request store.Request) store.Claim { return s.AttachAs(id, request) }
 
-// AttachClaim is Attach for a quorum.
-func (s *Server) AttachClaim(key string, token store.Token) *Claim {
-	return &Claim{server: s, id: token.ID, request: store.Request{Key: key}, touched: true}
+// AttachAs is Attach for a quorum.
+func (s *Server) AttachAs(id string, request store.Request) *Claim {
+	return &Claim{server: s, id: id, request: request, touched: true}
 }
 
 // Key makes a claim's calls go to the lock's node.
@@ -107,6 +107,7 @@ func (c *Claim) End(ending store.Ending) (store.Standing, *store.Fault) {
 		// that outlasted it.
 		c.server.Tasks.Go(func() {
 			<-c.settled
+			ending.Valid = false
 			_, _, _ = c.release(ending)
 		})
 	}

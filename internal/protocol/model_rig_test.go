@@ -100,7 +100,7 @@ func (r *modelRig) acquire(t modelT, request modelRequest, channel string) store
 func (r *modelRig) renew(t modelT, renewal store.Renewal) store.Standing {
 	var standing store.Standing
 	faults := make(chan *store.Fault)
-	r.server.Attach(machineKey, renewal.Token).Renew(renewal, func(got store.Standing, fault *store.Fault) {
+	r.server.Attach(renewal.Token.ID, store.Request{Key: machineKey}).Renew(renewal, func(got store.Standing, fault *store.Fault) {
 		standing = got
 		faults <- fault
 	})
@@ -109,7 +109,7 @@ func (r *modelRig) renew(t modelT, renewal store.Renewal) store.Standing {
 }
 
 func (r *modelRig) release(t modelT, token store.Token, barring bool) store.Standing {
-	claim, ending := r.server.AttachClaim(machineKey, token), store.Ending{}
+	claim, ending := r.server.AttachAs(token.ID, store.Request{Key: machineKey}), store.Ending{}
 	if claim.doubtful = barring; token.Fence != 0 {
 		ending.Token = token
 	}

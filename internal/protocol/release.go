@@ -26,31 +26,37 @@ func (c *releaseCall) worked() bool { return c.ending.Token.ID != "" }
 // isDeletion reports whether, with nobody waiting, deleting the token is all there is to do.
 func (c *releaseCall) isDeletion() bool {
 	token := &c.ending.Token
-	return token.Fence != 0 && !token.Share && token.Terms.MinHold == 0 && !c.ending.Succeeded && !c.barring && c.migration == nil
+	return c.worked() && !token.Share && token.Terms.MinHold == 0 && !c.ending.Succeeded && !c.barring && c.migration == nil
 }
 
 func (c *releaseCall) Command(route transport.Route) transport.Command {
 	key := c.Key()
-	var token, fence, window string
+	var token, window string
 	if c.isDeletion() {
 		if token = FormatToken(c.ending.Token); !c.server.contention.recent() {
 			return transport.Command{Script: releaseBriefScript, Keys: []string{key, placesKey(key)}, Args: []string{token}}
 		}
 	}
-	if c.ending.Token.Fence != 0 {
-		fence = strconv.FormatInt(c.ending.Token.Fence, 10)
-	}
+	fence, anyFence, worked := strconv.FormatInt(c.ending.Token.Fence, 10), yesOrNo(c.ending.AnyFence || !c.worked()), yesOrNo(c.worked())
 	if c.migration != nil {
-		return transport.Command{Script: releaseMigratingScript, Keys: []string{key}, Args: []string{c.id, fence, yesOrNo(c.worked())}}
+		return transport.Command{Script: releaseMigratingScript, Keys: []string{key}, Args: []string{c.id, fence, anyFence, worked}}
 	}
 	keys := c.server.scriptKeys(key, route.Slotted)
 	if c.ending.Succeeded {
 		keys, window = append(keys, sideKey(key, recordKind)), millis(c.request.Window)
 	}
-	return transport.Command{Script: releaseScript, Keys: keys, Args: []string{token, c.id, fence, yesOrNo(c.worked()), yesOrNo(c.barring), window}}
+	primary, opens := c.server.guard(route)
+	args := []string{token, c.id, fence, anyFence, worked, yesOrNo(c.barring), window, primary, opens}
+	if primary != "" && c.ending.Valid {
+		args = append(args, c.describe(c.ending.Token)...)
+	}
+	return transport.Command{Script: releaseScript, Keys: keys, Args: args}
 }
 
-func (c *releaseCall) Finish(_ transport.Route, result transport.Result) {
+func (c *releaseCall) Finish(route transport.Route, result transport.Result) {
+	if c.server.resendsIfStale(c, transport.Class{}, route, result) {
+		return
+	}
 	c.repeated = c.repeated || result.Repeated
 	switch fault := result.Fault; {
 	case needsMore(result):

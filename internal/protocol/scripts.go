@@ -23,21 +23,28 @@ var (
 	statusScript           = script("status")
 	evictScript            = script("evict")
 	adoptScript            = script("adopt")
+	restoreScript          = script("restore")
+	startedScript          = script("started")
 	misfitScript           = script("misfit")
 )
 
 // One script cannot call another, and even defining a function takes time on every call. So what scripts share
-// is pasted in: a line "--include NAME" stands for lua/lib/NAME.lua, and GRANT_VALUE for the lock key's value.
+// is pasted in: a line "--include NAME" stands for lua/lib/NAME.lua, GRANT_VALUE for the lock key's value, and
+// IS_PRIMARY for a test of the server's replication id.
 var (
 	includeLine = regexp.MustCompile(`(?m)^ *--include \w+$`)
 	grantValue  = regexp.MustCompile(`GRANT_VALUE\('(\w)', ([\w.]+), ([\w.]+), ([\w.]+)\)`)
+	isPrimary   = regexp.MustCompile(`IS_PRIMARY\((\w+)\)`)
 )
 
 func script(name string) *transport.Script {
-	source := includeLine.ReplaceAllStringFunc(readLua(name), func(line string) string {
-		return readLua("lib/" + strings.Fields(line)[1])
-	})
-	return transport.NewScript(grantValue.ReplaceAllString(source, `'`+valuePrefix+`$1:' .. $2 .. ':' .. $3 .. ':' .. $4`))
+	source := grantValue.ReplaceAllString(expand(name), `'`+valuePrefix+`$1:' .. $2 .. ':' .. $3 .. ':' .. $4`)
+	source = isPrimary.ReplaceAllString(source, `string.find(tostring(redis.pcall('INFO', 'replication')), 'master_replid:' .. $1, 1, true)`)
+	return transport.NewScript(source)
+}
+
+func expand(name string) string {
+	return includeLine.ReplaceAllStringFunc(readLua(name), func(line string) string { return expand("lib/" + strings.Fields(line)[1]) })
 }
 
 func readLua(name string) string {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -20,6 +21,8 @@ import (
 type Config struct {
 	// Prefix starts every key.
 	Prefix string
+	// Recovery is how long a server grants nothing after it has started or been promoted. Zero turns that off.
+	Recovery time.Duration
 	// Tasks counts the work that goes on after a call has returned.
 	Tasks *tasks.Group
 }
@@ -31,6 +34,7 @@ type Server struct {
 	opaque     bool
 	fence      string
 	contention contention
+	tenures    tenures
 	pulse      retry.Pulse
 }
 
@@ -47,6 +51,9 @@ func (s *Server) Check(request *store.Request) error {
 	if s.opaque && request.Replicas > 0 {
 		return errors.New("waiting for replicas needs the *redis.Client or *redis.ClusterClient itself, and not a wrapper that hides it")
 	}
+	if s.Recovery > 0 && request.Terms.TTL > s.Recovery {
+		return fmt.Errorf("the TTL is %s, and may not be above the recovery window of %s", request.Terms.TTL, s.Recovery)
+	}
 	return nil
 }
 
@@ -60,23 +67,30 @@ func (s *Server) Close() { s.transport.Close() }
 
 // A query is a script call that belongs to no claim.
 type query struct {
+	server  *Server
 	key     string
 	command func(transport.Route) transport.Command
-	done    func(transport.Result)
+	done    func(transport.Route, transport.Result)
 }
 
-func (q query) Key() string                                       { return q.key }
-func (query) Depart() bool                                        { return true }
-func (q query) Command(route transport.Route) transport.Command   { return q.command(route) }
-func (q query) Finish(_ transport.Route, result transport.Result) { q.done(result) }
+func (q query) Key() string                                     { return q.key }
+func (query) Depart() bool                                      { return true }
+func (q query) Command(route transport.Route) transport.Command { return q.command(route) }
+
+func (q query) Finish(route transport.Route, result transport.Result) {
+	if !q.server.resendsIfStale(q, transport.Class{}, route, result) {
+		q.done(route, result)
+	}
+}
 
 // run calls a script with all of a lock's keys, and again if the reply is lost.
 func (s *Server) run(ctx context.Context, script *transport.Script, key string, args ...string) ([]string, *store.Fault) {
 	command := func(route transport.Route) transport.Command {
-		return transport.Command{Script: script, Keys: s.scriptKeys(key, route.Slotted), Args: args}
+		primary, opens := s.guard(route)
+		return transport.Command{Script: script, Keys: s.scriptKeys(key, route.Slotted), Args: append([]string{primary, opens}, args...)}
 	}
 	reply, _, fault := retry.Do(ctx, retry.Briefly, func(done func([]string, *store.Fault)) {
-		s.transport.Send(transport.Class{}, query{key, command, func(result transport.Result) {
+		s.transport.Send(transport.Class{}, query{s, key, command, func(_ transport.Route, result transport.Result) {
 			s.explain(key, result.Fault, func(fault *store.Fault) { done(result.Reply, fault) })
 		}})
 	})
@@ -92,7 +106,7 @@ func (s *Server) explain(key string, fault *store.Fault, then func(*store.Fault)
 	command := func(route transport.Route) transport.Command {
 		return transport.Command{Script: misfitScript, Keys: append(s.scriptKeys(key, route.Slotted), sideKey(key, recordKind))}
 	}
-	s.transport.Send(transport.Class{}, query{key, command, func(result transport.Result) {
+	s.transport.Send(transport.Class{}, query{s, key, command, func(_ transport.Route, result transport.Result) {
 		named := *fault
 		if misfit := result.Reply; len(misfit) == 3 {
 			named.Err = fmt.Errorf("the key %q holds a %s, not a %s: %w", misfit[0], misfit[1], misfit[2], fault.Err)
@@ -105,9 +119,12 @@ func parseStanding(result transport.Result) (store.Standing, *store.Fault) {
 	if result.Fault != nil {
 		return "", result.Fault
 	}
+	if len(result.Reply) == 2 && result.Reply[0] == "recovering" {
+		return "", &store.Fault{Err: errors.New("the server is recovering"), Fate: store.Answered, Recovering: parseMillis(result.Reply[1])}
+	}
 	if len(result.Reply) == 1 {
 		switch standing := store.Standing(result.Reply[0]); standing {
-		case store.Held, store.Revoked, store.Gone:
+		case store.Held, store.Restored, store.Revoked, store.Gone:
 			return standing, nil
 		default:
 		}

@@ -12,14 +12,14 @@ import (
 func (s *Server) Status(ctx context.Context, key string) (store.Snapshot, *store.Fault) {
 	reply, fault := s.run(ctx, statusScript, key)
 	const rowLength = 6
-	if fault == nil && len(reply)%rowLength != 0 {
+	if fault == nil && len(reply)%rowLength != 1 {
 		fault = unexpected(reply)
 	}
 	if fault != nil {
 		return store.Snapshot{}, fault
 	}
-	var snapshot store.Snapshot
-	for row := range slices.Chunk(reply, rowLength) {
+	snapshot := store.Snapshot{Recovering: parseMillis(reply[0])}
+	for row := range slices.Chunk(reply[1:], rowLength) {
 		state, mode, grant := row[0], store.Mode(row[1]), row[2]
 		permits, owner, span := int(parseInt(row[3])), parseTerms(row[4]).Owner, parseMillis(row[5])
 		if state == "w" {

@@ -1,12 +1,14 @@
 package quorum
 
 import (
+	"cmp"
 	"errors"
 	"math/rand/v2"
 	"slices"
 	"time"
 
 	"github.com/holdfast-go/holdfast/internal/protocol"
+	"github.com/holdfast-go/holdfast/internal/retry"
 	"github.com/holdfast-go/holdfast/internal/store"
 	"github.com/holdfast-go/holdfast/internal/tasks"
 )
@@ -86,19 +88,26 @@ func (a *attempt) storeFence(grants *tally[store.Answer]) (adopt func(vote[store
 	}
 }
 
+// refusal names a holder if any server does, and otherwise the first of the recovering servers to open.
 func (a *attempt) refusal(t *tally[store.Answer]) store.Answer {
-	refusal := &store.Refusal{}
+	var chosen *store.Refusal
 	for _, v := range t.no {
-		if theirs := v.value.Refusal; theirs != nil {
-			refusal = &store.Refusal{Owner: theirs.Owner, Remaining: theirs.Remaining, Change: theirs.Change}
-			break
+		theirs := v.value.Refusal
+		if theirs != nil && (chosen == nil || chosen.Recovering && (!theirs.Recovering || theirs.Remaining < chosen.Remaining)) {
+			chosen = theirs
 		}
 	}
-	if len(t.yes) > 0 {
+	refusal := *cmp.Or(chosen, &store.Refusal{})
+	if refusal.Recovering {
+		refusal.Pause = retry.Jitter(recoveryPollGap)
+	} else if len(t.yes) > 0 {
 		refusal.Pause = pauseAfterSplit(a.number, time.Since(t.began))
 	}
-	return store.Answer{Verdict: store.Locked, Refusal: refusal}
+	return store.Answer{Verdict: store.Locked, Refusal: &refusal}
 }
+
+// recoveryPollGap is short of the window, since a server that is down may be back sooner.
+const recoveryPollGap = 500 * time.Millisecond
 
 // pauseAfterSplit thins out the contenders. While each server is taken again as soon as an attempt is undone, none
 // gets a majority, so the pause is in units of how long an attempt takes.

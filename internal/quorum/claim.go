@@ -28,10 +28,10 @@ func (q *Quorum) Open(request store.Request) store.Claim {
 }
 
 // Attach is part of [store.Store].
-func (q *Quorum) Attach(key string, token store.Token) store.Claim {
+func (q *Quorum) Attach(id string, request store.Request) store.Claim {
 	c := &claim{quorum: q}
 	for _, server := range q.servers {
-		c.latest = append(c.latest, server.AttachClaim(key, token))
+		c.latest = append(c.latest, server.AttachAs(id, request))
 	}
 	return c
 }
@@ -63,10 +63,13 @@ func (c *claim) Renew(renewal store.Renewal, done func(store.Standing, *store.Fa
 	// The lease may hang on the slowest server, and the next renewal does not wait for this one.
 	p := (&poll[store.Standing]{isYes: isHeld, patient: true, then: func(t *tally[store.Standing]) func(vote[store.Standing]) {
 		switch {
+		case t.carried() && slices.ContainsFunc(t.yes, is(store.Restored)):
+			done(store.Restored, nil)
+			return putBack
 		case t.carried():
 			done(store.Held, nil)
 			return putBack
-		case slices.ContainsFunc(t.no, func(v vote[store.Standing]) bool { return v.value == store.Revoked }):
+		case slices.ContainsFunc(t.no, is(store.Revoked)):
 			done(store.Revoked, nil)
 		case t.defeated():
 			done(store.Gone, nil)
@@ -80,13 +83,17 @@ func (c *claim) Renew(renewal store.Renewal, done func(store.Standing, *store.Fa
 	}
 }
 
+func is(standing store.Standing) func(vote[store.Standing]) bool {
+	return func(v vote[store.Standing]) bool { return v.value == standing }
+}
+
 // End ends the claim on every server. It reports Gone if the grant cannot have had a majority.
 func (c *claim) End(ending store.Ending) (store.Standing, *store.Fault) {
 	parts := c.parts()
 	if parts == nil {
 		return store.Gone, nil
 	}
-	ending.Token.Fence = 0 // a slow server may still have its own fence in place of the agreed one
+	ending.AnyFence = true // a slow server may still have its own fence in place of the agreed one
 	p := poll[store.Standing]{isYes: isHeld}
 	if ending.Token.ID == "" {
 		p.enough = func(*tally[store.Standing]) bool { return false } // each part is worth undoing

@@ -1,10 +1,12 @@
 package quorum
 
 import (
+	"cmp"
 	"context"
 	"iter"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/holdfast-go/holdfast/internal/store"
 )
@@ -17,14 +19,14 @@ func (q *Quorum) Status(ctx context.Context, key string) (store.Snapshot, *store
 		isYes: func(snapshot store.Snapshot) bool { return len(snapshot.Holders) > 0 },
 		enough: func(t *tally[store.Snapshot]) bool {
 			_, support := commonest(t.yes)
-			return support >= q.majority || t.defeated()
+			return (support >= q.majority || t.defeated()) && q.recovering(slices.Concat(t.yes, t.no)) == 0
 		},
 	}
 	t := p.await(q, func(server int) (store.Snapshot, *store.Fault) { return q.servers[server].Status(asking, key) })
 	if !t.quorate() && !t.defeated() {
 		return store.Snapshot{}, t.fault()
 	}
-	var merged store.Snapshot
+	merged := store.Snapshot{Recovering: q.recovering(slices.Concat(t.yes, t.no))}
 	if holders, support := commonest(t.yes); len(t.no)+len(t.yes)-support <= q.spare() {
 		merged.Holders = holders
 	}
@@ -35,6 +37,12 @@ func (q *Quorum) Status(ctx context.Context, key string) (store.Snapshot, *store
 		}
 	}
 	return merged, nil
+}
+
+// recovering is how long it will be until a majority of the servers that have answered grants again.
+func (q *Quorum) recovering(votes []vote[store.Snapshot]) time.Duration {
+	slices.SortFunc(votes, func(a, b vote[store.Snapshot]) int { return cmp.Compare(a.value.Recovering, b.value.Recovering) })
+	return votes[min(q.majority, len(votes))-1].value.Recovering
 }
 
 // commonest returns the holder that most servers show, and how many do.

@@ -67,7 +67,7 @@ func New(clients []redis.UniversalClient, config protocol.Config) (*Quorum, erro
 func (q *Quorum) spare() int { return len(q.servers) - q.majority }
 
 // Check is part of [store.Store].
-func (*Quorum) Check(request *store.Request) error {
+func (q *Quorum) Check(request *store.Request) error {
 	switch {
 	case request.Mode != store.Exclusive:
 		return unsupported(string(request.Mode) + " locks")
@@ -76,7 +76,7 @@ func (*Quorum) Check(request *store.Request) error {
 	case request.Job:
 		return unsupported("run-once jobs")
 	}
-	return nil
+	return q.servers[0].Check(request)
 }
 
 type unsupported string

@@ -1,5 +1,7 @@
 package store
 
+import "time"
+
 // Fate is what is known of a request that failed.
 type Fate int
 
@@ -21,6 +23,8 @@ type Fault struct {
 	Permanent bool
 	// Migrating says that the server is well, and that the lock's keys are moving to another cluster node.
 	Migrating bool
+	// Recovering, if set, is how much longer the server will not vouch for a bare token.
+	Recovering time.Duration
 }
 
 func (f *Fault) Error() string { return f.Err.Error() }

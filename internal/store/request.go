@@ -86,6 +86,8 @@ type Answer struct {
 
 // A Refusal says who is in the way, and what the caller can expect.
 type Refusal struct {
+	// Recovering says that nobody need be in the way: the server grants nothing before Remaining has passed.
+	Recovering bool
 	// Owner is empty for a foreign holder.
 	Owner string
 	// Remaining is how long the lock is held for, and Change how long until one of its holders runs out.
@@ -104,6 +106,9 @@ type Renewal struct {
 	Token    Token
 	TTL      time.Duration
 	Replicas int
+	// ValidUntil is the end of the lease, until which a recovering server may restore its grant. It is zero for
+	// a bare token, which may be long dead.
+	ValidUntil time.Time
 	// Wanted, if set, is asked when the renewal's turn to be sent has come, and may call it off.
 	Wanted func() bool
 }
@@ -111,8 +116,11 @@ type Renewal struct {
 // An Ending says how a claim ends. The zero value is for a caller that did no work under the lock: it gives up
 // whatever the id has, and keeps no minimum hold.
 type Ending struct {
-	// Token is the grant that the caller has held. A zero fence matches any.
-	Token Token
+	// Token is the grant that the caller has held. With AnyFence its id alone must match.
+	Token    Token
+	AnyFence bool
+	// Valid says that the lease had not run out, so that on a recovering server it is not lost if it is missing.
+	Valid bool
 	// Succeeded records a successful run of the claim's run-once job.
 	Succeeded bool
 }
@@ -125,6 +133,8 @@ const (
 	Held    Standing = "held"
 	Revoked Standing = "revoked"
 	Gone    Standing = "gone"
+	// Restored says that the grant was missing from a recovering server, and is held again.
+	Restored Standing = "restored"
 	// GoneOnResend says that the grant is gone, which an earlier try of the same release may have caused.
 	GoneOnResend Standing = "gone on resend"
 )

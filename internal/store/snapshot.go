@@ -9,6 +9,8 @@ type Snapshot struct {
 	Waiters []Waiter
 	// Strays are the grants that only a minority of a quorum's servers have.
 	Strays []Holder
+	// Recovering is how much longer the server grants nothing.
+	Recovering time.Duration
 }
 
 // Holder is one grant in a Snapshot.

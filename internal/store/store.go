@@ -14,7 +14,7 @@ type Store interface {
 	// Open returns a claim with a new id. It sends nothing.
 	Open(Request) Claim
 	// Attach returns a claim for a grant that was made earlier, perhaps to another process.
-	Attach(key string, token Token) Claim
+	Attach(id string, request Request) Claim
 
 	Status(ctx context.Context, key string) (Snapshot, *Fault)
 	Evict(context.Context, Eviction) *Fault

@@ -81,9 +81,9 @@ func (c *Cluster) Settle() {
 		for _, node := range c.Nodes {
 			view, _ := node.do(time.Second, "cluster", "nodes").Text()
 			if strings.Count(view, "master") != shards || strings.Count(view, "slave") != len(c.Nodes)-shards ||
-				strings.Contains(view, "fail") || !node.says("cluster_state:ok", "cluster", "info") ||
+				strings.Contains(view, ",fail") || !node.says("cluster_state:ok", "cluster", "info") ||
 				!node.says("cluster_slots_ok:"+strconv.Itoa(slots), "cluster", "info") ||
-				!node.isPrimary() && !node.syncedWith(c.partner(node)) {
+				!node.isPrimary() && !node.syncedWith(c.Partner(node)) {
 				return false
 			}
 		}
@@ -91,8 +91,8 @@ func (c *Cluster) Settle() {
 	})
 }
 
-// partner is the other node of the same shard, or the node itself if it has no replica.
-func (c *Cluster) partner(node *Server) *Server {
+// Partner is the other node of the same shard, or the node itself if it has no replica.
+func (c *Cluster) Partner(node *Server) *Server {
 	return c.Nodes[(slices.Index(c.Nodes, node)+shards)%len(c.Nodes)]
 }
 
@@ -125,7 +125,7 @@ func (c *Cluster) NodeFor(key string) *Server {
 // A live primary hands over without losing a write; a dead or frozen one is taken over.
 func (c *Cluster) Failover(old *Server) *Server {
 	c.t.Helper()
-	replica := c.partner(old)
+	replica := c.Partner(old)
 	if replica == old {
 		c.t.Fatalf("testenv: Failover needs NewReplicatedCluster")
 	}

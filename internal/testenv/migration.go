@@ -17,7 +17,7 @@ func (c *Cluster) BeginMigration(key string) *Migration {
 	m := &Migration{From: c.NodeFor(key), cluster: c, slot: c.Slot(key)}
 	m.To = c.Nodes[(slices.Index(c.Nodes, m.From)+1)%len(c.Nodes)]
 	if !m.To.isPrimary() {
-		m.To = c.partner(m.To)
+		m.To = c.Partner(m.To)
 	}
 	m.To.mustDo("cluster", "setslot", m.slot, "importing", m.From.nodeID())
 	m.From.mustDo("cluster", "setslot", m.slot, "migrating", m.To.nodeID())

@@ -141,6 +141,24 @@ func (s *Server) Restart() {
 	s.start()
 }
 
+// RestartWith kills the server, lets tamper change its files, and starts it again from those.
+func (s *Server) RestartWith(tamper func()) {
+	s.t.Helper()
+	s.Kill()
+	tamper()
+	s.start()
+}
+
+// AppendOnlyFile is the path of the file that the server appends its writes to.
+func (s *Server) AppendOnlyFile() string {
+	manifest, err := os.ReadFile(s.path("appendonlydir/appendonly.aof.manifest"))
+	if err != nil {
+		return s.path("appendonly.aof") // before Redis 7
+	}
+	files := regexp.MustCompile(`\S+\.incr\.aof`).FindAllString(string(manifest), -1)
+	return s.path("appendonlydir/" + files[len(files)-1])
+}
+
 // Freeze stops the process: connections stay open, and nothing is answered until Thaw.
 func (s *Server) Freeze() {
 	s.t.Helper()
@@ -160,6 +178,14 @@ func (s *Server) NewReplica(args ...string) *Server {
 	replica := prepareServer(s.t).launch(config, args)
 	replica.awaitSync(s)
 	return replica
+}
+
+// CutReplication keeps writes from a replica. Freezing it would leave them in its socket.
+func (s *Server) CutReplication() (mend func()) {
+	s.t.Helper()
+	s.mustDo("config", "set", "masterauth", "wrong")
+	s.mustDo("client", "kill", "type", "master")
+	return func() { s.mustDo("config", "set", "masterauth", s.options.Password) }
 }
 
 // Promote makes a replica a primary, with the data that it has.

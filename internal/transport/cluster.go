@@ -46,6 +46,15 @@ func (t *Transport) route(batch []routed) {
 	}
 }
 
+// NodeOf returns the address of the cluster node that has key, as far as the client knows.
+func (t *Transport) NodeOf(key string) string {
+	primary, err := t.cluster.MasterForKey(background, key)
+	if err != nil {
+		return ""
+	}
+	return primary.Options().Addr
+}
+
 func (t *Transport) nodeFor(primary *redis.Client) *node {
 	t.nodesMu.Lock()
 	defer t.nodesMu.Unlock()
@@ -53,7 +62,7 @@ func (t *Transport) nodeFor(primary *redis.Client) *node {
 	n := t.nodes[address]
 	// go-redis closes the client of a node that leaves, and makes a new one if it returns.
 	if n == nil || n.rdb != redis.UniversalClient(primary) {
-		n = t.newNode(primary)
+		n = t.newNode(primary, address)
 		t.nodes[address] = n
 	}
 	return n
@@ -103,7 +112,7 @@ func (t *Transport) follow(class Class, call Call, result Result) {
 			}
 		}
 	}
-	route := Route{Slotted: true}
+	route := Route{Node: address, Slotted: true}
 	if via.rdb != nil {
 		result = via.run([]Command{call.Command(route)})[0].after(result)
 	}

@@ -12,6 +12,7 @@ import (
 // A node is one primary. Each has lanes of its own, so that a dead one delays no other.
 type node struct {
 	transport *Transport
+	address   string // on a cluster
 	rdb       redis.UniversalClient
 	inbox     *inbox
 	keyspace  keyspace
@@ -22,8 +23,8 @@ type node struct {
 	lanes map[Class]*lane[Call]
 }
 
-func (t *Transport) newNode(rdb redis.UniversalClient) *node {
-	n := &node{transport: t, rdb: rdb, inbox: newInbox(rdb, t.namespace+"inbox:", t.mail), lanes: make(map[Class]*lane[Call])}
+func (t *Transport) newNode(rdb redis.UniversalClient, address string) *node {
+	n := &node{transport: t, address: address, rdb: rdb, inbox: newInbox(rdb, t.namespace+"inbox:", t.mail), lanes: make(map[Class]*lane[Call])}
 	n.plain = n.newLane(Class{})
 	return n
 }
@@ -46,12 +47,16 @@ func (n *node) lane(class Class) *lane[Call] {
 	return l
 }
 
+func (n *node) route() Route {
+	return Route{Node: n.address, Slotted: n.transport.slotted.Load(), Inbox: n.inbox.subscription()}
+}
+
 // send finishes every call of a batch, or passes it to another node.
 func (n *node) send(class Class, calls []Call) {
 	calls = slices.DeleteFunc(calls, calledOff)
 	var merged Merged
 	if len(calls) > 1 && class == (Class{}) && !n.transport.slotted.Load() && n.isOneKeyspace() {
-		merged, calls = n.transport.merge(calls)
+		merged, calls = n.transport.merge(n.route(), calls)
 	}
 	for ; len(calls) > 0 || merged.Settle != nil; merged = (Merged{}) {
 		calls = n.roundTrip(class, merged, calls)
@@ -68,7 +73,7 @@ func calledOff(call Call) bool {
 
 // roundTrip sends merged and calls in one pipeline, and returns the calls that have yet to run.
 func (n *node) roundTrip(class Class, merged Merged, calls []Call) (again []Call) {
-	route := Route{Slotted: n.transport.slotted.Load(), Inbox: n.inbox.subscription()}
+	route := n.route()
 	commands := make([]Command, 0, len(calls)+1)
 	for _, call := range calls {
 		commands = append(commands, call.Command(route))

@@ -36,6 +36,8 @@ type Result struct {
 
 // A Route is what a call needs to know of the way it travels.
 type Route struct {
+	// Node is the address of the cluster node that gets the call, and empty elsewhere.
+	Node string
 	// Slotted says that all keys of one command must share a cluster slot.
 	Slotted bool
 	// Inbox is this client's subscription on the server that gets the call.
@@ -50,7 +52,7 @@ type Class struct {
 }
 
 // A Merger joins some of a batch's calls into one command.
-type Merger func(calls []Call) (merged Merged, others []Call)
+type Merger func(route Route, calls []Call) (merged Merged, others []Call)
 
 // Merged stands for several calls. The zero value stands for none.
 type Merged struct {
@@ -87,7 +89,7 @@ func New(rdb redis.UniversalClient, namespace string, merge Merger, tasks *tasks
 		t.nodes = make(map[string]*node)
 		t.routing = newLane(t.route, routed.fail)
 	} else {
-		t.only = t.newNode(rdb)
+		t.only = t.newNode(rdb, "")
 	}
 	return t, nil
 }

@@ -96,7 +96,7 @@ func (w *waiter) stateAfter(answer store.Answer, now time.Time) state {
 		w.room.Undo(w.claim)
 		w.claim = w.room.Store.Open(w.plan.Request)
 		w.mailbox.expectNext() // a late notice for the old claim must not pass for a grant
-		return w.afterFault(&store.Fault{Err: errors.New("the grant was revoked on its way"), Fate: store.Answered}, now)
+		return w.afterFault(&store.Fault{Err: errors.New("the grant was withdrawn on its way"), Fate: store.Answered}, now)
 	default:
 		return w.afterFault(answer.Fault, now)
 	}
@@ -114,8 +114,9 @@ func (w *waiter) afterGrant(answer store.Answer, now time.Time) state {
 }
 
 func (w *waiter) afterRefusal(refusal *store.Refusal, now time.Time) state {
-	first := !w.Contended
-	w.Refusal, w.Fault, w.Contended, w.failures = refusal, nil, true, 0
+	first := !w.Refused
+	w.Refusal, w.Fault, w.failures = refusal, nil, 0
+	w.Refused, w.Contended = true, w.Contended || !refusal.Recovering
 	if now.Sub(w.began) >= w.plan.Wait {
 		return finished
 	}

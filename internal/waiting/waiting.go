@@ -52,8 +52,8 @@ type Outcome struct {
 	// Refusal or Fault is the last that was heard.
 	Refusal *store.Refusal
 	Fault   *store.Fault
-	// Contended says that there has been a refusal.
-	Contended bool
+	// Refused says that there has been a refusal, and Contended that one was for another holder's sake.
+	Refused, Contended bool
 }
 
 // Wait carries out a plan that began at the given time.

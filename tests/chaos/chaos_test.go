@@ -24,6 +24,7 @@ import (
 
 var (
 	duration = flag.Duration("chaos.for", 0, "inject faults into each topology for this long, not just until each has struck once")
+	recovery = flag.Bool("chaos.recovery", true, "false takes the option away from the topologies with recovery, to show what it prevents")
 	seed     = flag.Uint64("chaos.seed", rand.Uint64(), "seed of the schedule")
 )
 
@@ -52,7 +53,11 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 		t.Run(topology.name, func(t *testing.T) {
 			t.Parallel()
 			t.Logf("repeat with -chaos.seed %d -chaos.for %v", *seed, *duration)
-			r := newRun(t, topology.deploy(t), newDice(*seed, uint64(i)))
+			d := topology.deploy(t)
+			if topology.recovery && *recovery {
+				d = d.withRecovery()
+			}
+			r := newRun(t, d, newDice(*seed, uint64(i)))
 			defer r.judge() // also when a wait fails, since the history may tell why
 			r.awaitProgress("before the faults", jobs[:1])
 			r.injectFaults()
@@ -132,8 +137,10 @@ func (r *run) awaitProgress(when string, jobs []job) {
 	}
 }
 
-// longLived matches the keys that are meant to outlast a lease: the last fence and Once's record.
-var longLived = regexp.MustCompile(`^:~hf:fence|^once:~hf:`)
+// longLived matches the keys that are meant to outlast a lease: the last fence, the server's start and Once's record.
+var longLived = regexp.MustCompile(`^:~hf:(fence|started)|^once:~hf:`)
+
+var barKeys = regexp.MustCompile(`:~hf:(places|requests)`)
 
 // awaitExpiry waits until the servers have nothing left but long-lived keys.
 func (r *run) awaitExpiry() {
@@ -141,7 +148,11 @@ func (r *run) awaitExpiry() {
 	for _, server := range r.inspectors {
 		testenv.Eventually(r.t, fmt.Sprint("the keys to expire on ", server), func() bool {
 			keys, err := server.Keys(r.t.Context(), "*").Result()
-			return err == nil && len(slices.DeleteFunc(keys, longLived.MatchString)) == 0
+			// A bar on a late request outlasts the TTL, but not its own 20 s.
+			isBar := func(key string) bool {
+				return barKeys.MatchString(key) && server.PTTL(r.t.Context(), key).Val() <= 20*time.Second
+			}
+			return err == nil && len(slices.DeleteFunc(slices.DeleteFunc(keys, longLived.MatchString), isBar)) == 0
 		})
 	}
 }
@@ -198,4 +209,6 @@ func (r *run) logFigures(writes int) {
 		tally = append(tally, fmt.Sprint(name, " ", counts[name]))
 	}
 	r.t.Log(strings.Join(tally, ", "))
+	kept, tested := r.history.survivors(holds)
+	r.t.Logf("%d of %d live holders kept their lease through a restart or failover", kept, tested)
 }

@@ -16,7 +16,8 @@ type fault struct {
 	name   string
 	damage damage
 	victim string
-	inject func(dice)
+	// prepare, if set, begins the time that the server will forget.
+	prepare, inject func(dice)
 }
 
 // play injects the faults one at a time in shuffled rounds, until each has had a turn and enough says so.
@@ -29,7 +30,13 @@ func play(faults []fault, d dice, h *history, after func(), enough func() bool) 
 				return
 			}
 			time.Sleep(ttl/4 + d.upTo(ttl/2))
-			h.during(episode{fault: f.name, victim: f.victim, damage: f.damage}, func() { f.inject(d) })
+			e := episode{fault: f.name, victim: f.victim, damage: f.damage, begin: now()}
+			if f.prepare != nil {
+				f.prepare(d)
+			}
+			e.struck = now()
+			f.inject(d)
+			h.addEpisode(e)
 			after()
 		}
 	}

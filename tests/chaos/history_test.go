@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -81,10 +82,10 @@ const (
 
 // An episode is one fault, from before it began until after it was healed.
 type episode struct {
-	fault       string
-	victim      string
-	damage      damage
-	begin, over moment
+	fault               string
+	victim              string
+	damage              damage
+	begin, struck, over moment
 }
 
 // touches reports whether the episode overlaps the time from first to last.
@@ -144,10 +145,8 @@ func (h *history) servedSince(since moment) (served []workerJob) {
 	return served
 }
 
-// during runs a fault and records its episode.
-func (h *history) during(e episode, inject func()) {
-	e.begin = now()
-	inject()
+// addEpisode records a fault that has just been healed.
+func (h *history) addEpisode(e episode) {
 	e.over = now()
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -161,4 +160,26 @@ func (h *history) holds() []hold {
 	h.mu.Unlock()
 	slices.SortFunc(holds, func(a, b hold) int { return cmp.Compare(a.From, b.From) })
 	return holds
+}
+
+// survivors counts the long holds that were going on when a server went, and whose worker was not stopped or cut
+// off about then.
+func (h *history) survivors(holds []hold) (kept, tested int) {
+	for _, e := range h.faults {
+		if !strings.HasPrefix(e.fault, "restart") && !strings.HasPrefix(e.fault, "fail over") {
+			continue
+		}
+		for _, held := range holds {
+			ownFault := func(other episode) bool {
+				return other.victim == fmt.Sprint("worker ", held.Worker) && other.touches(e.struck-ttl/2, e.struck+ttl) &&
+					slices.Contains([]string{"kill worker", "stop worker", "cut links", "black-hole links"}, other.fault)
+			}
+			if held.Job == "guard" && held.From < e.struck && e.struck < held.Until && !slices.ContainsFunc(h.faults, ownFault) {
+				if tested++; !held.Lost || held.Until > e.struck+ttl {
+					kept++
+				}
+			}
+		}
+	}
+	return kept, tested
 }

@@ -3,6 +3,8 @@
 package chaos
 
 import (
+	"os"
+	"slices"
 	"testing"
 	"time"
 
@@ -17,16 +19,33 @@ type deployment struct {
 }
 
 var topologies = []struct {
-	name   string
-	deploy func(*testing.T) deployment
+	name     string
+	deploy   func(*testing.T) deployment
+	recovery bool
 }{
-	{"cluster with replicas", deployReplicatedCluster},
-	{"sentinel with replicas", deployReplicatedSentinel},
-	{"quorum", deployQuorum},
-	{"cluster", deployCluster},
-	{"sentinel", deploySentinel},
-	{"persistent server", deployPersistentServer},
-	{"server", deployServer},
+	{"cluster with replicas and recovery", deployReplicatedCluster, true},
+	{"cluster with replicas", deployReplicatedCluster, false},
+	{"cluster with recovery", deployCluster, true},
+	{"cluster", deployCluster, false},
+	{"sentinel with replicas and recovery", deployReplicatedSentinel, true},
+	{"sentinel with replicas", deployReplicatedSentinel, false},
+	{"sentinel with recovery", deploySentinel, true},
+	{"sentinel", deploySentinel, false},
+	{"quorum with recovery", deployQuorum, true},
+	{"quorum", deployQuorum, false},
+	{"server with recovery", deployServer, true},
+	{"server", deployServer, false},
+	{"persistent server with recovery", deployTornServer, true},
+	{"persistent server", deployPersistentServer, false},
+}
+
+// withRecovery takes away every excuse for an overlap.
+func (d deployment) withRecovery() deployment {
+	d.Recovery = true
+	for i := range d.faults {
+		d.faults[i].damage = min(d.faults[i].damage, losesReleases)
+	}
+	return d
 }
 
 var persistent = []string{"--appendonly", "yes", "--appendfsync", "always"}
@@ -52,18 +71,62 @@ func freezeOne(servers []*testenv.Server, limit time.Duration) fault {
 	}}
 }
 
-func deploySingle(t *testing.T, restart fault, args ...string) deployment {
-	servers := []*testenv.Server{testenv.NewServer(t, args...)}
-	restart.inject = func(dice) { servers[0].Restart() }
-	return newDeployment(t, clientConfig{Addrs: []string{servers[0].Addr()}}, servers, restart, freezeOne(servers, 2*ttl))
+func deploySingle(t *testing.T, server *testenv.Server, restarts ...fault) deployment {
+	servers := []*testenv.Server{server}
+	return newDeployment(t, clientConfig{Addrs: []string{server.Addr()}}, servers, append(restarts, freezeOne(servers, 2*ttl))...)
 }
 
 func deployServer(t *testing.T) deployment {
-	return deploySingle(t, fault{name: "restart empty", damage: losesLocks})
+	server := testenv.NewServer(t)
+	rdb := server.Client()
+	return deploySingle(t, server,
+		fault{name: "restart empty", damage: losesLocks, inject: func(dice) { server.Restart() }},
+		fault{name: "restart empty twice", damage: losesLocks, inject: func(d dice) {
+			server.Restart()
+			time.Sleep(d.upTo(ttl))
+			server.Restart()
+		}},
+		fault{
+			name: "restart from an old snapshot", damage: losesLocks,
+			prepare: func(d dice) {
+				ok(t, rdb.Save(t.Context()).Err())
+				time.Sleep(d.upTo(ttl))
+			},
+			inject: func(dice) { server.RestartWith(func() {}) },
+		})
+}
+
+func restartWithData(server *testenv.Server) fault {
+	return fault{name: "restart with data", inject: func(dice) { server.Restart() }}
 }
 
 func deployPersistentServer(t *testing.T) deployment {
-	return deploySingle(t, fault{name: "restart with data"}, persistent...)
+	server := testenv.NewServer(t, persistent...)
+	return deploySingle(t, server, restartWithData(server))
+}
+
+// deployTornServer also loses the end of its append-only file, as in a power cut.
+func deployTornServer(t *testing.T) deployment {
+	// Its file is kept short, so that it loads well within a TTL.
+	server := testenv.NewServer(t, "--appendonly", "yes", "--appendfsync", "no", "--aof-use-rdb-preamble", "no", "--auto-aof-rewrite-min-size", "2mb")
+	var before int64
+	size := func() int64 {
+		info, err := os.Stat(server.AppendOnlyFile())
+		if err != nil {
+			return 0 // it is being rewritten
+		}
+		return info.Size()
+	}
+	return deploySingle(t, server, restartWithData(server), fault{
+		name: "restart with a cut-off file", damage: losesLocks,
+		prepare: func(d dice) {
+			before = size()
+			time.Sleep(d.upTo(ttl))
+		},
+		inject: func(dice) {
+			server.RestartWith(func() { ok(t, os.Truncate(server.AppendOnlyFile(), min(before, size()))) })
+		},
+	})
 }
 
 // failoverer is a Sentinel or a Cluster.
@@ -92,12 +155,37 @@ func failovers(group failoverer, primary func(dice) *testenv.Server, loses damag
 	}
 }
 
-// deploySentinel never has two live primaries: without WithReplicas both would grant, and their
-// fences could coincide.
+// loseLaggingPrimary kills a primary some time after its replica has stopped hearing from it. Without WithReplicas
+// no other failover is run: two live primaries would both grant, and their fences could coincide.
+func loseLaggingPrimary(group failoverer, choose func(dice) (primary, replica *testenv.Server)) fault {
+	var old *testenv.Server
+	var mend func()
+	return fault{
+		name: "fail over to a lagging replica", damage: losesLocks,
+		prepare: func(d dice) {
+			var replica *testenv.Server
+			old, replica = choose(d)
+			mend = replica.CutReplication()
+			time.Sleep(d.upTo(ttl))
+		},
+		inject: func(dice) {
+			old.Kill()
+			mend()
+			group.Failover(old)
+			time.Sleep(ttl) // a slot must not move away from a node that is recovering
+			old.Restart()
+			group.Settle()
+		},
+	}
+}
+
 func deploySentinel(t *testing.T) deployment {
 	s := testenv.NewSentinel(t, 1)
-	dead := failovers(s, func(dice) *testenv.Server { return s.Primary() }, losesLocks)[0]
-	return newDeployment(t, clientConfig{Kind: sentinelClient, Addrs: s.Addrs()}, s.Servers, dead)
+	failover := loseLaggingPrimary(s, func(dice) (primary, replica *testenv.Server) {
+		primary = s.Primary()
+		return primary, s.Servers[1-slices.Index(s.Servers, primary)]
+	})
+	return newDeployment(t, clientConfig{Kind: sentinelClient, Addrs: s.Addrs()}, s.Servers, failover)
 }
 
 func deployReplicatedSentinel(t *testing.T) deployment {
@@ -120,9 +208,13 @@ func reshard(c *testenv.Cluster) fault {
 }
 
 func deployCluster(t *testing.T) deployment {
-	c := testenv.NewCluster(t)
-	return newDeployment(t, clientConfig{Kind: clusterClient, Addrs: c.Addrs()}, c.Nodes,
-		reshard(c), reshard(c), freezeOne(c.Nodes, 2*ttl))
+	// A node that is frozen, or slow, must not be replaced while it lives.
+	c := testenv.NewReplicatedCluster(t, "--cluster-replica-no-failover", "yes")
+	failover := loseLaggingPrimary(c, func(d dice) (primary, replica *testenv.Server) {
+		primary = c.NodeFor(pick(d, contended...))
+		return primary, c.Partner(primary)
+	})
+	return newDeployment(t, clientConfig{Kind: clusterClient, Addrs: c.Addrs()}, c.Nodes, failover, reshard(c), freezeOne(c.Nodes, 2*ttl))
 }
 
 func deployReplicatedCluster(t *testing.T) deployment {
@@ -138,7 +230,8 @@ func deployQuorum(t *testing.T) deployment {
 	config := clientConfig{Kind: quorumClient, Addrs: []string{durable.Addr(), volatile[0].Addr(), volatile[1].Addr()}}
 	return newDeployment(t, config, servers,
 		freezeOne(servers, 2*ttl),
-		fault{name: "restart with data", inject: func(dice) { durable.Restart() }},
+		restartWithData(durable),
+		fault{name: "restart empty", damage: losesLocks, inject: func(d dice) { pick(d, volatile...).Restart() }},
 		fault{name: "restart empty after a TTL", inject: func(d dice) {
 			server := pick(d, volatile...)
 			server.Kill()

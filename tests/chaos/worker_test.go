@@ -34,6 +34,7 @@ type clientConfig struct {
 	Kind     clientKind
 	Addrs    []string
 	Replicas int
+	Recovery bool
 }
 
 type workerConfig struct {
@@ -80,6 +81,9 @@ func runWorker(configJSON string) error {
 // protocol, in which the workers differ.
 func (c workerConfig) connect(opts ...holdfast.ClientOption) (*holdfast.Client, error) {
 	opts = append(opts, holdfast.WithTTL(ttl), holdfast.WithReplicas(c.Replicas))
+	if c.Recovery {
+		opts = append(opts, holdfast.WithRecovery(ttl))
+	}
 	options := redis.UniversalOptions{Addrs: c.Addrs, Dialer: c.dial, Protocol: 3 - c.Worker%2, IsClusterMode: c.Kind == clusterClient}
 	if c.Kind == sentinelClient {
 		options.MasterName = testenv.SentinelMaster

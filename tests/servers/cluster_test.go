@@ -155,23 +155,11 @@ func handOffFollowsSlot(t *testing.T, cluster *testenv.Cluster) {
 	checkPush(t, holder, waiter, migration.To, "moved")
 }
 
-func replicaOf(t *testing.T, cluster *testenv.Cluster, primary *testenv.Server) *testenv.Server {
-	t.Helper()
-	_, port, _ := strings.Cut(primary.Addr(), ":")
-	for _, node := range cluster.Nodes {
-		if strings.Contains(node.Client().Info(t.Context(), "replication").Val(), "master_port:"+port+"\r") {
-			return node
-		}
-	}
-	t.Fatalf("%s has no replica", primary.Addr())
-	return nil
-}
-
 func replicasFollowTheKey(t *testing.T, cluster *testenv.Cluster) {
 	locks := newLocks(t, cluster.Client(), holdfast.WithReplicas(1), holdfast.WithTTL(longTTL))
 	lease := hold(t, locks, "vouched")
 	migration := cluster.BeginMigration("vouched")
-	mend := cutReplication(t, replicaOf(t, cluster, migration.To))
+	mend := cluster.Partner(migration.To).CutReplication()
 	must(t, lease.Renew(t.Context()))
 
 	migration.Move("vouched")
@@ -234,7 +222,7 @@ func clusterFailsOverLive(t *testing.T, cluster *testenv.Cluster) {
 func clusterLosesPrimary(t *testing.T, cluster *testenv.Cluster) {
 	rdb, old := cluster.Client(), cluster.NodeFor("{job}")
 	locks := newLocks(t, rdb)
-	checkDeathOfPrimary(t, rdb, old, replicaOf(t, cluster, old), func() {
+	checkDeathOfPrimary(t, rdb, old, cluster.Partner(old), func() {
 		cluster.Failover(old)
 		checkBurst(t, newLocks(t, cluster.Client()), "one node down")
 		old.Restart()

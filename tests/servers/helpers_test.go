@@ -133,7 +133,7 @@ func lockKeys(t *testing.T, rdb redis.UniversalClient) []string {
 			keys = slices.DeleteFunc(keys, func(other string) bool { return other == key || strings.HasPrefix(other, name+":~hf:places") })
 		}
 	}
-	return slices.DeleteFunc(keys, regexp.MustCompile(`:~hf:(fence|probe)`).MatchString)
+	return slices.DeleteFunc(keys, regexp.MustCompile(`:~hf:(fence|probe|started)`).MatchString)
 }
 
 func awaitNoLockKeys(t *testing.T, rdb redis.UniversalClient) {

@@ -123,13 +123,13 @@ func checkDeathOfPrimary(t *testing.T, rdb redis.UniversalClient, primary, repli
 	ctx, long := t.Context(), holdfast.WithTTL(longTTL)
 	locks, rival := newLocks(t, rdb), newLocks(t, rdb)
 
-	mend := cutReplication(t, replica)
+	mend := replica.CutReplication()
 	acquiring := startAcquire(t, locks, "{job}safe", long, holdfast.WithReplicas(1))
 	if awaitReplicaWait(t, primary, acquiring); !acquiring.returned() {
 		mend()
 	}
 	safe := acquiring.granted(patience)
-	mend = cutReplication(t, replica)
+	mend = replica.CutReplication()
 	unsafe := hold(t, locks, "{job}unsafe", long)
 	primary.Kill()
 	mend()
@@ -144,15 +144,6 @@ func checkDeathOfPrimary(t *testing.T, rdb redis.UniversalClient, primary, repli
 	must(t, safe.Renew(ctx))
 	wantError(t, unsafe.Renew(ctx), holdfast.ErrLost)
 	must(t, errors.Join(safe.Release(ctx), usurper.Release(ctx)))
-}
-
-// cutReplication keeps writes from a replica. Freezing it would leave them in its socket.
-func cutReplication(t *testing.T, replica *testenv.Server) (mend func()) {
-	t.Helper()
-	rdb := replica.Client()
-	must(t, rdb.ConfigSet(t.Context(), "masterauth", "wrong").Err())
-	must(t, rdb.ClientKillByFilter(t.Context(), "type", "master").Err())
-	return func() { must(t, rdb.ConfigSet(t.Context(), "masterauth", "").Err()) }
 }
 
 // awaitReplicaWait returns once a client of the primary is in WAIT, or the Acquire has returned.

@@ -99,3 +99,31 @@ func (r *run) breakLinks(h *host, d dice) {
 		}
 	}
 }
+
+// restartServers brings servers back empty, with old data or with all of it, at times twice within a window.
+func (r *run) restartServers(d dice) {
+	for time.Sleep(ttl/2 + d.upTo(ttl)); r.now() < runTime-ttl; time.Sleep(d.upTo(pick(d, ttl/2, 3*ttl))) {
+		victims := []int{d.IntN(len(r.servers))}
+		if r.isQuorum() {
+			victims = pick(d, victims, []int{0, 1}, []int{0, 1, 2})
+		}
+		kind := pick(d, "empty", "empty", "from a snapshot", "with all its data")
+		if kind == "from a snapshot" {
+			for _, server := range victims {
+				r.takeSnapshot(server)
+			}
+			time.Sleep(d.upTo(ttl / 2))
+		}
+		r.faults.add(episode{name: "restart " + kind, begin: r.now(), over: r.now()})
+		for _, server := range victims {
+			switch kind {
+			case "empty":
+				r.wipe(server)
+			case "from a snapshot":
+				r.restartFromSnapshot(server)
+			default:
+				r.restart(server, func() {})
+			}
+		}
+	}
+}

@@ -145,7 +145,9 @@ func (l *ledger) inspect(server *embedded.Server) {
 		}
 		for _, owner := range owners(server, key) {
 			a := l.attempts[owner]
-			if a.left > 0 && l.now() > a.left+giveBackLimit && l.faults.cutOff(a.host, a.began, a.left+giveBackLimit) == 0 {
+			// Old data can bring a grant back.
+			excused := l.faults.cutOff(a.host, a.began, a.left+giveBackLimit) > 0 || len(l.faults.touching(nil, a.began, l.now())) > 0
+			if a.left > 0 && l.now() > a.left+giveBackLimit && !excused {
 				l.breach(a, "%q is taken with no holder", key)
 				a.left = 0 // once is enough
 			}

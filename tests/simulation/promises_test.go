@@ -43,10 +43,10 @@ func TestPromisesHoldUnderSeededFaults(t *testing.T) {
 				}
 			}()
 			servers := 1
-			if seed%4 == 0 {
+			if seed%7 == 0 {
 				servers = 3
 			}
-			simulate(t, servers, func(w *world) { play(w, dice{rand.New(rand.NewPCG(seed, 0))}) })
+			simulate(t, servers, func(w *world) { play(w, dice{rand.New(rand.NewPCG(seed, 0))}, seed%2 == 0) })
 		})
 	}
 }
@@ -57,13 +57,18 @@ type run struct {
 	ctx context.Context // ends when the time is up
 }
 
-func play(w *world, d dice) {
+// play also restarts the servers, if the clients are to have recovery.
+func play(w *world, d dice, recovery bool) {
 	ctx, cancel := context.WithTimeout(w.Context(), runTime)
 	defer cancel()
 	r := &run{ledger: ledger{world: w, foreign: map[string]time.Duration{}}, ctx: ctx}
 	var wg sync.WaitGroup
+	opts := []holdfast.ClientOption{holdfast.WithTTL(ttl), holdfast.WithObserver(r.observe)}
+	if recovery {
+		opts = append(opts, holdfast.WithRecovery(ttl))
+	}
 	for range hostCount {
-		h := w.newHost(holdfast.WithTTL(ttl), holdfast.WithObserver(r.observe))
+		h := w.newHost(opts...)
 		latency := d.upTo(2 * time.Millisecond)
 		h.onEveryLink(func(p *testenv.Proxy) *testenv.Rule { return p.Distance(latency) })
 		faults := d.fork()
@@ -73,7 +78,9 @@ func play(w *world, d dice) {
 			wg.Go(c.loop)
 		}
 	}
-	if !w.isQuorum() {
+	if recovery {
+		wg.Go(func() { r.restartServers(d) })
+	} else if !w.isQuorum() { // a SETNX client knows nothing of either
 		h, d := w.newHost(), d.fork()
 		wg.Go(func() { r.useSETNX(h, d) })
 	}

@@ -50,6 +50,7 @@ func simulate(t *testing.T, servers int, test func(*world)) {
 		for range servers {
 			server := embedded.New()
 			t.Cleanup(server.Close)
+			server.SeemStarted(time.Hour)
 			w.servers = append(w.servers, server)
 		}
 		test(w)

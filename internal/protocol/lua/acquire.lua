@@ -1,21 +1,23 @@
 -- One request for the lock. Repeating it keeps the place in the queue, or confirms and prolongs the grant.
--- Replies {'granted', fence}, {'void'}, {'done'} or
---   {'locked', holder's terms ('' if foreign), remaining, time to change, position, delivery, last success}.
+-- Replies {'granted', fence}, {'void'}, {'done'}, {'stale'} or
+--   {'locked' or 'recovering', holder's terms ('' if foreign), remaining, time to change, position, delivery, last success}.
 --include keys
 local id, terms, ttl, mode, permits, limit,
   number,      -- of the request; '' never queues
   channel,     -- of the client's inbox; '' if it has none
   unproven,    -- '' once that channel has carried a message
   window,      -- '' unless this is for a run-once job
-  success_seen -- the job's last success at the caller's first refusal
+  success_seen, -- the job's last success at the caller's first refusal
+  primary, opens -- see lib/recovery.lua
   = unpack(ARGV)
 
 --include fence
-if mode == 'exclusive' and window == '' then
+if mode == 'exclusive' and window == '' and (primary == '' or opens == '0' and IS_PRIMARY(primary)) then
   --include take_free
 end
 
 --include lock
+--include recovery
 --include holders
 --include queue
 
@@ -43,6 +45,11 @@ local function holder_terms()
   return current.terms or ''
 end
 
+local recovering = recovery_left()
+if not recovering then
+  return {'stale'}
+end
+
 load_holders()
 require_string(current)
 
@@ -52,8 +59,9 @@ if success ~= '0' and (now_ms() - success / 1000 < tonumber(window) or success_s
   return {'done'}
 end
 
+-- A grant that is found during recovery may have ended, and be back only with old data.
 local own = find_grant(id)
-if own and own.state == 'h' then
+if own and own.state == 'h' and recovering == 0 then
   prolong(own, tonumber(ttl))
   dequeue(id)
   return {'granted', own.fence}
@@ -73,7 +81,7 @@ if queueing then
   end
 end
 
-if promote(id) and admits(request) then
+if recovering == 0 and promote(id) and admits(request) then
   local fence = grant(request, now_ms() + ttl)
   dequeue(id)
   promote()
@@ -88,6 +96,9 @@ if queueing then
   position = redis.call('ZRANK', queue, id) or 0
 else
   require_primary(queue)
+end
+if recovering > 0 then
+  return {'recovering', '', recovering, recovering, position, delivery, success}
 end
 local remaining = redis.call('PTTL', lock)
 local change = is_shared(current.mode) and time_to_change() or remaining

@@ -7,6 +7,7 @@ local id, fence, token,
 
 --include lock
 --include fence
+--include raise_fence
 
 local held = read_lock()
 local own = held.id == id and held.state == 'h'
@@ -15,8 +16,7 @@ if not own and (held.mode ~= 'free' or ttl == '' or redis.call('HGET', requests,
   return {'gone'}
 end
 
-local last = redis.call('GET', fence_key)
-redis.call('SET', fence_key, (tonumber(last or 0) or 0) > tonumber(fence) and last or fence, 'PX', FENCE_TTL_MS)
+raise_fence(fence_key, fence)
 if own then
   redis.call('SET', lock, token, 'KEEPTTL')
 else

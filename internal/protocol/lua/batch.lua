@@ -1,13 +1,18 @@
 -- Uncontended exclusive acquires and releases of many locks at once.
 -- KEYS: fence, then the lock of each acquire and each release, then the places key of each in the same order.
--- ARGV: the number of acquires; for each acquire its id, followed by ":terms" where those differ from the
+-- ARGV: the primary's id, with recovery (else ''); the number of acquires;
+--       for each acquire its id, followed by ":terms" where those differ from the
 --       last; for each release its token.
 -- Replies with the fence, then the number (from 1) of each request that is not done and must go alone.
+-- Replies {} if none is done.
 
 --include fence
 
 local call, keys, args = redis.call, KEYS, ARGV
-local total, acquires = #args - 1, tonumber(args[1])
+local primary, total, acquires = args[1], #args - 2, tonumber(args[2])
+if primary ~= '' and acquires > 0 and not IS_PRIMARY(primary) then
+  return {}
+end
 local anyone_waits = call('EXISTS', unpack(keys, total + 2)) > 0
 local reply = {''}
 
@@ -19,7 +24,7 @@ if acquires > 0 then
 
   local find, terms, ttl = string.find, nil, nil
   for i = 1, acquires do
-    local id = args[1 + i]
+    local id = args[2 + i]
     if find(id, ':', 1, true) then
       id, terms, ttl = string.match(id, '^(%w+):((%d+).*)$')
     end
@@ -34,7 +39,7 @@ end
 if total > acquires then
   local values, freed, count = call('MGET', unpack(keys, acquires + 2, total + 1)), {}, 0
   for i = acquires + 1, total do
-    if values[i - acquires] ~= args[1 + i] or anyone_waits and call('EXISTS', keys[total + 1 + i]) == 1 then
+    if values[i - acquires] ~= args[2 + i] or anyone_waits and call('EXISTS', keys[total + 1 + i]) == 1 then
       reply[#reply + 1] = i
     else
       count = count + 1

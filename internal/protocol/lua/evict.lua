@@ -1,9 +1,11 @@
 -- Revokes or frees exactly the grants that the status script named, so a resend cannot hit a successor.
 -- Replies {'ok'}.
 --include keys
-local forcing = ARGV[1] == 'force' -- or 'revoke'; the other arguments are the grants
+local primary, opens = ARGV[1], ARGV[2] -- see lib/recovery.lua
+local forcing = ARGV[3] == 'force' -- or 'revoke'; the other arguments are the grants
 
 --include lock
+--include recovery
 --include fence
 --include holders
 --include queue
@@ -20,7 +22,7 @@ end
 -- As a first write that allocates nothing, this also lets the script run on a full server.
 require_primary(queue)
 load_holders()
-for i = 2, #ARGV do
+for i = 4, #ARGV do
   local id, fence = string.match(ARGV[i], '^(%w+):(%d+)$')
   local held = id and find_grant(id)
   if held and held.fence == fence then
@@ -33,5 +35,5 @@ for i = 2, #ARGV do
     free(current)
   end
 end
-promote()
+hand_on()
 return {'ok'}

@@ -1,12 +1,15 @@
 -- Gives up a grant or a place in the queue, and hands the lock on.
--- Replies {'held'} if the grant was there, else {'gone'}.
+-- Replies {'held'} if the grant was there, else {'gone'}; or {'stale'}.
 --include keys
 local token, -- '' unless deleting that value is all there is to do, should nobody wait
   id,
-  fence,     -- '' matches any
+  fence,
+  any_fence, -- '' unless the id alone names the grant
   worked,    -- '' if the caller never used the lock, which then keeps no minimum hold
   barring,   -- '' unless a request with this id may still be on its way
-  window     -- '' unless a run-once job has succeeded
+  window,    -- '' unless a run-once job has succeeded
+  primary, opens,             -- see lib/recovery.lua
+  terms, mode, permits, limit -- only with recovery, and from a lease that is still valid
   = unpack(ARGV)
 
 if token ~= '' then
@@ -14,6 +17,7 @@ if token ~= '' then
 end
 
 --include lock
+--include recovery
 --include fence
 --include holders
 --include queue
@@ -32,7 +36,19 @@ end
 load_holders()
 local held = find_grant(id)
 local own = held and held.state ~= 'c'
-local found = own and (fence == '' or fence == held.fence)
+local found = own and (any_fence ~= '' or fence == held.fence)
+if not found and terms then
+  --include raise_fence
+  --include restore
+  -- Put back for a moment, the grant gets its minimum hold and its record like any other.
+  local left = recovery_left()
+  if not left then
+    return {'stale'}
+  elseif left > 0 then
+    found = restore({id = id, fence = fence, terms = terms, mode = mode, permits = permits, limit = limit}, 1000)
+    held = found or held
+  end
+end
 -- Each branch starts with a write that allocates nothing, after which a full server lets the script go on.
 if found then
   if worked == '' or not cool(held) then
@@ -55,5 +71,5 @@ end
 if barring ~= '' then
   store_place(id, MAX_PLACE_MS, 'spent')
 end
-promote()
+hand_on()
 return {found and 'held' or 'gone'}

@@ -1,16 +1,22 @@
 -- Reads the holders and the waiters, and changes nothing.
--- Replies with rows of six fields, flattened: state, mode, identity, permits, terms, ms.
+-- Replies {'stale'}, or with what is left of the recovery window and then rows of six fields, flattened:
+--   state, mode, identity, permits, terms, ms.
 --   A holder's state is h, r or c, its identity "id:fence", and ms its remaining time.
 --   A foreign holder's state is f, and its identity a digest: the value may be somebody's data.
 --   A waiter's state is w, and ms is how long it has waited. Waiters come in order.
 --include keys
+local primary, opens = unpack(ARGV) -- see lib/recovery.lua
 
 --include lock
+--include recovery
 --include fence
 --include holders
 --include queue
 
-local rows = {}
+local rows = {recovery_left()}
+if not rows[1] then
+  return {'stale'}
+end
 local function add_row(...)
   for _, field in ipairs({...}) do
     rows[#rows + 1] = field

@@ -111,9 +111,8 @@ local function admits(request)
   return wanted <= smallest
 end
 
--- Grants a request that the lock admits, until a time in ms, and returns the fence.
-local function grant(request, ends)
-  local fence = take_fence(fence_key)
+-- Stores a grant that lasts until a time in ms, and returns its fence.
+local function write_grant(request, fence, ends)
   if request.mode == 'exclusive' then
     redis.call('SET', lock, GRANT_VALUE('h', request.id, fence, request.terms), 'PXAT', digits(ends))
     current = {mode = 'exclusive', state = 'h', id = request.id, fence = fence, terms = request.terms}
@@ -132,6 +131,10 @@ local function grant(request, ends)
   count_permits(request.limit, tonumber(request.permits))
   fit_marker()
   return fence
+end
+
+local function grant(request, ends)
+  return write_grant(request, take_fence(fence_key), ends)
 end
 
 local function prolong(held, ms)

@@ -144,3 +144,15 @@ local function promote(asker)
   end
   return clear
 end
+
+-- Follows a release. During recovery nothing may be granted, and a waiter has to find out for how long.
+local function hand_on()
+  if primary == '' or redis.call('EXISTS', queue) == 1 and recovery_left() == 0 then
+    promote()
+    return
+  end
+  local sleeper = first_sleeper()
+  if sleeper then
+    redis.pcall('PUBLISH', sleeper.channel, sleeper.id)
+  end
+end

@@ -1,0 +1,264 @@
+package servers
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/holdfast-go/holdfast"
+	"github.com/holdfast-go/holdfast/internal/testenv"
+)
+
+// window is long enough for a holder to outlast a restart on a loaded machine.
+const window = 8 * time.Second
+
+func newRecovering(t *testing.T, rdb redis.UniversalClient, opts ...holdfast.ClientOption) *holdfast.Client {
+	return newLocks(t, rdb, append(opts, holdfast.WithTTL(window), holdfast.WithRecovery(window))...)
+}
+
+// recoveringFor asks a new client with a long window, which must be refused. So no test has to wait for one.
+func recoveringFor(t *testing.T, rdb redis.UniversalClient, name string) (sinceStart time.Duration) {
+	t.Helper()
+	locks := newLocks(t, rdb, holdfast.WithRecovery(longTTL))
+	_, err := locks.TryAcquire(t.Context(), name)
+	wantError(t, err, holdfast.ErrRecovering)
+	return longTTL - statusOf(t, locks, name).Recovering
+}
+
+// checkRecovery holds a lock in each mode under names that start with stem, and lets disaster strike. The server is
+// to forget what happens after forgetFrom, when the locks change hands.
+func checkRecovery(t *testing.T, connect func() redis.UniversalClient, stem string, forgetFrom, disaster func(), opts ...holdfast.ClientOption) {
+	t.Helper()
+	ctx, locks := t.Context(), newRecovering(t, connect(), opts...)
+	var leases []*holdfast.Lease
+	for mode := range optionsOfMode {
+		leases = append(leases, startAcquire(t, locks, stem+string(mode)).granted(patience))
+	}
+	forgetFrom()
+	for i, old := range leases {
+		must(t, old.Release(ctx))
+		leases[i] = hold(t, locks, old.Name(), optionsOfMode[holdfast.Mode(strings.TrimPrefix(old.Name(), stem))]...)
+	}
+	struck := time.Now()
+	disaster()
+
+	rival := newRecovering(t, connect(), opts...)
+	free := startAcquire(t, rival, stem+"free").granted(patience)
+	if time.Since(struck) < window {
+		t.Errorf("a lock was granted %s after the server was lost", time.Since(struck))
+	}
+	must(t, free.Release(ctx))
+	for _, lease := range leases {
+		must(t, lease.Renew(ctx))
+		wantRefused(t, rival, lease.Name())
+		if holders := statusOf(t, rival, lease.Name()).Holders; len(holders) != 1 || holders[0].Fence != lease.Fence() || holders[0].Mode != lease.Mode() {
+			t.Errorf("%s is held by %+v", lease.Name(), holders)
+		}
+		must(t, lease.Release(ctx))
+	}
+}
+
+func TestRecovery(t *testing.T) {
+	t.Parallel()
+	// These mostly wait, so they all run at once however few tests may.
+	var scenes sync.WaitGroup
+	defer scenes.Wait()
+	scene := func(name string, play func(*testing.T)) { scenes.Go(func() { t.Run(name, play) }) }
+	connectTo := func(server *testenv.Server) func() redis.UniversalClient {
+		return func() redis.UniversalClient { return server.Client() }
+	}
+
+	scene("an empty restart, twice", func(t *testing.T) {
+		server := testenv.NewServer(t)
+		checkRecovery(t, connectTo(server), "", func() {}, func() {
+			server.Restart()
+			recoveringFor(t, server.Client(), "job")
+			server.Restart()
+		})
+	})
+	scene("an old snapshot", func(t *testing.T) {
+		server := testenv.NewServer(t)
+		checkRecovery(t, connectTo(server), "", func() { must(t, server.Client().Save(t.Context()).Err()) }, func() { server.RestartWith(func() {}) })
+	})
+	scene("an append-only file that is cut off", func(t *testing.T) {
+		server := testenv.NewServer(t, "--appendonly", "yes", "--appendfsync", "always")
+		checkRecovery(t, connectTo(server), "", func() {}, func() {
+			server.RestartWith(func() {
+				log, err := os.ReadFile(server.AppendOnlyFile())
+				must(t, errors.Join(err, os.Truncate(server.AppendOnlyFile(), int64(len(log)*2/3))))
+			})
+		})
+	})
+	scene("a Sentinel's replica that lagged", func(t *testing.T) {
+		s := testenv.NewSentinel(t, 1)
+		var mend func()
+		checkRecovery(t, func() redis.UniversalClient { return s.Client() }, "", func() { mend = s.Servers[1].CutReplication() }, func() {
+			s.Servers[0].Kill()
+			mend()
+			s.Failover(s.Servers[0])
+		})
+	})
+	scene("an empty restart of a primary that has replicas", func(t *testing.T) {
+		server := testenv.NewServer(t)
+		server.NewReplica()
+		checkRecovery(t, connectTo(server), "", func() {}, server.Restart, holdfast.WithReplicas(1))
+	})
+	scene("a cluster's replica that lagged", func(t *testing.T) {
+		c := testenv.NewReplicatedCluster(t, calmCluster...)
+		old := c.NodeFor("{job}")
+		var mend func()
+		checkRecovery(t, func() redis.UniversalClient { return c.Client() }, "{job}", func() { mend = c.Partner(old).CutReplication() }, func() {
+			old.Kill()
+			mend()
+			c.Failover(old)
+		})
+		old.Restart()
+		c.Settle()
+		checkNodeRecoversAloneAndOnce(t, c)
+	})
+}
+
+// checkNodeRecoversAloneAndOnce needs a cluster whose nodes have all been up for a window.
+func checkNodeRecoversAloneAndOnce(t *testing.T, c *testenv.Cluster) {
+	promoted := c.NodeFor("{job}")
+	// The node's first record moves away, as in a resharding.
+	for i := 0; ; i++ {
+		if record := fmt.Sprint(":~hf:started:", i); c.NodeFor(record) == promoted {
+			c.BeginMigration(record).Finish()
+			break
+		}
+	}
+	for i := range 20 {
+		must(t, hold(t, newRecovering(t, c.Client()), fmt.Sprint("slot", i)).Release(t.Context()))
+	}
+
+	c.Failover(promoted)
+	locks := newRecovering(t, c.Client())
+	must(t, hold(t, locks, nameOn(c, c.Partner(promoted), false)).Release(t.Context()))
+	_, err := locks.TryAcquire(t.Context(), "{job}")
+	wantError(t, err, holdfast.ErrRecovering)
+}
+
+func TestOnlyAPromotionOrARestartBeginsAWindow(t *testing.T) {
+	t.Parallel()
+	primary := testenv.NewServer(t, "--repl-backlog-ttl", "1")
+	rdb := primary.Client()
+	info := func(field string) string {
+		for _, section := range rdb.InfoMap(t.Context()).Val() {
+			if value, ok := section[field]; ok {
+				return value
+			}
+		}
+		return ""
+	}
+	testenv.Eventually(t, "the server to age", func() bool { seconds, _ := strconv.Atoi(info("uptime_in_seconds")); return seconds >= 3 })
+	wantOpen := func() {
+		t.Helper()
+		must(t, hold(t, newLocks(t, rdb, holdfast.WithRecovery(time.Second), holdfast.WithTTL(time.Second)), rand.Text()).Err())
+	}
+	wantOpen() // on first use
+
+	var replica *testenv.Server
+	for _, harmless := range []func(){
+		func() { replica = primary.NewReplica() },
+		func() { replica.Promote() }, // so the primary's backlog lapses
+	} {
+		id := info("master_replid")
+		harmless()
+		testenv.Eventually(t, "the id to change", func() bool { return info("master_replid") != id })
+		wantOpen()
+	}
+
+	began := time.Now()
+	if age := recoveringFor(t, replica.Client(), "job"); age > time.Since(began) {
+		t.Errorf("the promoted replica's window began %s ago", age)
+	}
+	primary.Follow(replica)
+	began = time.Now()
+	primary.Promote()
+	if age := recoveringFor(t, rdb, "job"); age > time.Since(began) {
+		t.Errorf("the window of the primary that came back began %s ago", age)
+	}
+}
+
+// A replica that has never synced forgets that it was one when it gets a replica of its own.
+func TestPromotionIsNoticedWhenItsTraceHasBeenCleared(t *testing.T) {
+	t.Parallel()
+	server := testenv.NewServer(t)
+	host, port, _ := strings.Cut(testenv.UnusedAddr(t), ":")
+	must(t, server.Client().Do(t.Context(), "replicaof", host, port).Err())
+	testenv.Eventually(t, "the server to age", func() bool {
+		return !slices.Contains([]string{"0", "1", "2"}, server.Client().InfoMap(t.Context(), "server").Item("Server", "uptime_in_seconds"))
+	})
+	began := time.Now()
+	server.Promote()
+	server.NewReplica()
+	if age := recoveringFor(t, server.Client(), "job"); age > time.Since(began) {
+		t.Errorf("the window began %s ago", age)
+	}
+}
+
+func TestRecoveryNeedsInfoAndNothingElse(t *testing.T) {
+	t.Parallel()
+	server := testenv.NewServer(t)
+	acl, _ := documentedACL(t)
+	runWords(t, server, acl+" -info")
+	short := []holdfast.ClientOption{holdfast.WithRecovery(atOnce), holdfast.WithTTL(atOnce)}
+	_, err := startAcquire(t, confinedLocks(t, server, short...), "job").result(atOnce)
+	wantError(t, err, holdfast.ErrRejected)
+	wantText(t, err, "+info")
+	wantNothingStored(t, server.Client())
+
+	runWords(t, server, "ACL SETUSER "+aclUser+" +info", "ACL LOG RESET")
+	lease := hold(t, confinedLocks(t, server), "job", holdfast.WithTTL(time.Second)) // a client without the option
+	must(t, lease.Release(t.Context()))
+	must(t, startAcquire(t, confinedLocks(t, server, short...), "job").granted(patience).Release(t.Context()))
+	wantNoDenials(t, server)
+}
+
+func TestRecoveryCostsNoRoundTripAndStillMergesCalls(t *testing.T) {
+	t.Parallel()
+	server := testenv.NewServer(t)
+	proxy := testenv.NewProxy(t, server.Addr())
+	locks := newLocks(t, proxy.Client(), holdfast.WithRecovery(atOnce), holdfast.WithTTL(atOnce), holdfast.WithAutoRenew(false))
+	must(t, locks.Do(t.Context(), "job", nothing))
+	must(t, locks.Do(t.Context(), "job", nothing))
+	requests := proxy.Record(testenv.Script)
+	if must(t, locks.Do(t.Context(), "job", nothing)); requests.Count() != 2 {
+		t.Errorf("%d requests", requests.Count())
+	}
+	burst := func(i int) error { return locks.Do(t.Context(), strconv.Itoa(i), nothing, holdfast.WithWait(0)) }
+	untilMerged(t, proxy, "32", func() { inParallel(t, 64, burst) })
+
+	// A merged call checks the server like any other.
+	began := time.Now()
+	server.Restart()
+	inParallel(t, 64, func(i int) error {
+		if err := burst(i); err == nil && time.Since(began) < atOnce {
+			return errors.New("it was granted after a restart")
+		}
+		return nil
+	})
+}
+
+func TestRecoveryRefusesAnAddressThatLeadsToSeveralServers(t *testing.T) {
+	t.Parallel()
+	rdb := redis.NewClient(&redis.Options{Addr: testenv.NewTwemproxy(t, testenv.NewServer(t), testenv.NewServer(t))})
+	defer rdb.Close()
+	locks := newLocks(t, rdb, holdfast.WithRecovery(longTTL))
+	for i := 0; ; i++ {
+		if _, err := locks.TryAcquire(t.Context(), strconv.Itoa(i)); !errors.Is(err, holdfast.ErrRecovering) {
+			wantText(t, err, "may lead to several")
+			return
+		}
+	}
+}
