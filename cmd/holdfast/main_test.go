@@ -136,6 +136,13 @@ func (p *program) created(file string) bool {
 	return err == nil
 }
 
+func (p *program) touch(file string) {
+	p.t.Helper()
+	if err := os.WriteFile(filepath.Join(p.Dir, file), nil, 0o644); err != nil {
+		p.t.Fatal(err)
+	}
+}
+
 func jobIsHeld(t *testing.T, server *testenv.Server) bool {
 	t.Helper()
 	count, err := server.Client().Exists(t.Context(), "job").Result()

@@ -31,7 +31,12 @@ type family struct {
 
 func startFamily(t *testing.T, addr string, args ...string) family {
 	t.Helper()
-	p := prepare(t, addr, "holdfast", append([]string{"run", "job"}, args...)...)
+	return watchFamily(prepare(t, addr, "holdfast", append([]string{"run", "job"}, args...)...))
+}
+
+func watchFamily(p *program) family {
+	t := p.t
+	t.Helper()
 	path := filepath.Join(p.Dir, "alive")
 	if err := syscall.Mkfifo(path, 0o600); err != nil {
 		t.Fatal(err)
@@ -68,7 +73,7 @@ func (f family) isDeadWhenRivalAcquires(server *testenv.Server) {
 		f.t.Fatal(err)
 	}
 	if f.alive() {
-		f.t.Fatal("a rival holds the lock, and the command's group is still alive")
+		f.t.Fatal("a rival holds the lock, and the command's work is still alive")
 	}
 }
 
@@ -135,9 +140,7 @@ func TestGroupIsDeadBeforeARivalAcquires(t *testing.T) {
 		t.Parallel()
 		server := testenv.NewServer(t)
 		f := startFamily(t, server.Addr(), "--ttl", "1h", "--grace", "0.5", "-c", stubborn+"until [ -e end ]; do sleep 0.05; done")
-		if err := os.WriteFile(filepath.Join(f.Dir, "end"), nil, 0o644); err != nil {
-			t.Fatal(err)
-		}
+		f.touch("end")
 		f.isDeadWhenRivalAcquires(server)
 		f.exits(0)
 	})

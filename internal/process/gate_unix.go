@@ -10,28 +10,15 @@ import (
 )
 
 // startGate starts a new process group whose leader becomes the command when a
-// byte is written to gate, and exits if gate is closed first. That lets the
-// watchdog know the group before the command has run a single instruction.
-func startGate(cmd Command) (_ group, gate *os.File, _ error) {
+// byte is written to gate, and exits if gate is closed first. So the group can
+// be known, and given the terminal, before the command has run a single instruction.
+func startGate(path string, args []string) (_ group, gate *os.File, _ error) {
 	r, gate, err := os.Pipe()
 	if err != nil {
 		return 0, nil, err
 	}
 	defer r.Close()
-	// A duplicate is inherited under its own number. ExtraFiles would replace a
-	// descriptor 3 that our caller means for the command.
-	fd, err := syscall.Dup(int(r.Fd()))
-	if err != nil {
-		gate.Close()
-		return 0, nil, err
-	}
-	defer syscall.Close(fd)
-
-	leader := helper(gateArg, fd, append([]string{cmd.Path}, cmd.Args...)...)
-	leader.Env = append(os.Environ(), cmd.Env...)
-	leader.Stdin, leader.Stdout, leader.Stderr = os.Stdin, os.Stdout, os.Stderr
-	leader.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	pid, err := start(leader)
+	pid, err := startHelper(gateArg, r, nil, append([]string{path}, args...)...)
 	if err != nil {
 		gate.Close()
 		return 0, nil, err
@@ -40,8 +27,7 @@ func startGate(cmd Command) (_ group, gate *os.File, _ error) {
 }
 
 // runGate returns, with an exit code, only if it did not become the command.
-func runGate(fd int, path string, args []string) int {
-	gate := os.NewFile(uintptr(fd), "gate")
+func runGate(gate *os.File, path string, args []string) int {
 	if _, err := gate.Read(make([]byte, 1)); err != nil {
 		return exitCannotRun
 	}

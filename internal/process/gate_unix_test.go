@@ -32,9 +32,9 @@ func touching(t *testing.T) (cmd Command, ran func() bool) {
 	}
 }
 
-func TestCommandNeverStartsIfTheSupervisorDiesBeforeTheWatchdogExists(t *testing.T) {
+func TestCommandNeverStartsIfTheWatchdogDiesFirst(t *testing.T) {
 	cmd, ran := touching(t)
-	group, gate, err := startGate(cmd)
+	group, gate, err := startGate(cmd.Path, cmd.Args)
 	if err != nil {
 		t.Fatal(err)
 	}

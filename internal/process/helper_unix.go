@@ -7,9 +7,10 @@ import (
 	"os"
 	"os/exec"
 	"strconv"
+	"syscall"
 )
 
-// The first argument of a helper process. The second is a number.
+// The first argument of a helper process. The second is a file descriptor.
 const (
 	gateArg     = "__gate"
 	watchdogArg = "__watchdog"
@@ -28,24 +29,42 @@ func RunHelper() {
 	if len(os.Args) < 3 {
 		return
 	}
-	number, err := strconv.Atoi(os.Args[2])
+	fd, err := strconv.Atoi(os.Args[2])
 	switch {
 	case err != nil:
 	case os.Args[1] == gateArg && len(os.Args) > 4:
-		os.Exit(runGate(number, os.Args[3], os.Args[4:]))
-	case os.Args[1] == watchdogArg && number > 1: // to kill(2), 1 and below are not one group
-		runWatchdog(group(number))
+		os.Exit(runGate(private(fd), os.Args[3], os.Args[4:]))
+	case os.Args[1] == watchdogArg:
+		runWatchdog(private(fd))
 		os.Exit(0)
 	}
 }
 
-func helper(role string, number int, args ...string) *exec.Cmd {
-	path, err := executable()
-	return &exec.Cmd{Path: path, Err: err, Args: append([]string{os.Args[0], role, strconv.Itoa(number)}, args...)}
+// private returns fd as a file that the command does not inherit.
+func private(fd int) *os.File {
+	syscall.CloseOnExec(fd)
+	return os.NewFile(uintptr(fd), "helper")
 }
 
-// start starts a helper and returns its pid. The caller reaps it.
-func start(helper *exec.Cmd) (int, error) {
+// startHelper starts a helper that has file, and returns its pid. The caller
+// reaps it. In a process group of its own, nothing aimed at our job reaches it.
+func startHelper(role string, file *os.File, env []string, args ...string) (int, error) {
+	path, err := executable()
+	if err != nil {
+		return 0, err
+	}
+	// A duplicate is inherited under its own number. ExtraFiles would replace a
+	// descriptor 3 that our caller means for the command.
+	fd, err := syscall.Dup(int(file.Fd()))
+	if err != nil {
+		return 0, err
+	}
+	defer syscall.Close(fd)
+
+	helper := &exec.Cmd{
+		Path: path, Args: append([]string{os.Args[0], role, strconv.Itoa(fd)}, args...), Env: append(os.Environ(), env...),
+		Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, SysProcAttr: &syscall.SysProcAttr{Setpgid: true},
+	}
 	if err := helper.Start(); err != nil {
 		return 0, err
 	}

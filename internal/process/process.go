@@ -1,10 +1,17 @@
 // Package process runs a command under a lease, so that the command and its
 // descendants are dead before the lock can pass on.
 //
-// On Unix three processes share the work. The supervisor, which calls Run,
-// signals the command's process group. A watchdog kills the group if the
-// supervisor is killed or stopped. A gate becomes the command, but only once
-// the watchdog is armed. Both helpers are this same program, so its main must
+// On Unix three processes share the work, each the child of the one before:
+//
+//   - The supervisor calls Run. It follows the lease, the signals and the
+//     terminal, and tells the watchdog what to do.
+//   - The watchdog reaps and signals the command's family, and kills it at a
+//     deadline that only the supervisor moves. If either of the two dies, the
+//     other kills the family at once.
+//   - The gate becomes the command, once both know its process group.
+//
+// The watchdog is the parent because only an ancestor can find a process whose
+// own parent has died. Both helpers are this same program, so its main must
 // call RunHelper first. On Windows a job object stands in for all of that.
 package process
 

@@ -11,155 +11,152 @@ import (
 	"time"
 )
 
-const (
-	// maxKillLead is how long before Expiry KILL is sent, since dying takes time too.
-	maxKillLead = 250 * time.Millisecond
-	// killPatience bounds the wait for a killed group to empty. What is left
-	// after it can run no more: zombies, and processes stuck in the kernel.
-	killPatience = 2 * time.Second
-	// emptyPoll is how often a group is probed once the command has ended. Only
-	// the deaths of our own children are signalled.
-	emptyPoll = 10 * time.Millisecond
-)
+// maxKillLead is how long before Expiry KILL is sent, since dying takes time too.
+const maxKillLead = 250 * time.Millisecond
 
-var errUnwatched = errors.New("the watchdog process ended, so the command was stopped")
+var errUnwatched = errors.New("the watchdog process ended, so the command was killed")
 
 // supervisor is the state of one Run. Only Run's goroutine touches it.
 type supervisor struct {
 	cmd      Command
 	lease    Lease
-	group    group
-	watchdog *watchdog
+	watchdog *link
 	terminal *terminal // nil if there is none
 
-	ended    bool // the command itself; others of its group may be left
+	known    report // the watchdog's latest
 	stopping bool
-	graceUp  <-chan time.Time
-	killedAt time.Time
+	killBy   time.Time // zero while only the lease limits the family
 	result   Result
-	err      error
 }
 
-// Run runs cmd for as long as lease allows, and returns when its whole process
-// group has ended. It reaps every child of this process, so nothing else may
-// start one meanwhile.
+// Run runs cmd for as long as lease allows, and returns when its whole family
+// has ended. It reaps every child of this process, so nothing else may start
+// one meanwhile.
 func Run(lease Lease, cmd Command) (Result, error) {
 	children := make(chan os.Signal, 1)
 	signal.Notify(children, syscall.SIGCHLD)
 	defer signal.Stop(children)
-	adoptOrphans()
+	strangers := presentGroups()
+	adoptOrphans(true) // the family is ours if the watchdog dies
+	defer adoptOrphans(false)
 
-	group, gate, err := startGate(cmd)
-	if err != nil {
-		return Result{}, fmt.Errorf("cannot start the command: %w", err)
-	}
-	s := &supervisor{cmd: cmd, lease: lease, group: group, terminal: openTerminal(group, cmd.Suspending)}
-	s.watchdog, err = startWatchdog(group, gate, s.deadline())
-	gate.Close()
-	if err != nil {
-		s.terminal.close(false)
+	s := &supervisor{cmd: cmd, lease: lease}
+	var err error
+	if s.watchdog, err = startWatchdog(cmd, s.deadline()); err != nil {
 		return Result{}, fmt.Errorf("cannot start the watchdog: %w", err)
 	}
-	defer s.watchdog.dismiss()
-
-	s.supervise(children)
-	s.result.hadTerminal = s.terminal.close(s.result.Code > 128)
-	return s.result, s.err
+	if err = s.supervise(children); err == nil {
+		adoptOrphans(false) // so the watchdog leaves the command's daemons to init
+		s.watchdog.close()
+	} else {
+		s.watchdog.close()
+		s.killUnwatched(strangers)
+	}
+	s.result.hadTerminal = s.terminal.close(err != nil || s.result.Code > 128)
+	return s.result, err
 }
 
-func (s *supervisor) supervise(children <-chan os.Signal) {
+func (s *supervisor) supervise(children <-chan os.Signal) error {
 	leaseEnded := s.lease.Context().Done()
-	for !s.finished() {
-		var poll <-chan time.Time
-		if s.ended {
-			poll = time.After(emptyPoll)
-		}
+	for !s.known.Done {
 		select {
+		case r, alive := <-s.watchdog.reports:
+			if !alive {
+				return errUnwatched
+			} else if r.Failure != "" {
+				return errors.New("cannot start the command: " + r.Failure)
+			}
+			s.learn(r)
 		case <-children:
-			s.reap()
+			s.watchdog.reap()
 		case <-s.cmd.ExpiryMoved:
-			s.watchdog.killAt(s.deadline())
+			s.sendDeadline()
 		case <-leaseEnded:
 			leaseEnded = nil
 			s.stop()
-		case <-s.graceUp:
-			s.group.signal(syscall.SIGKILL)
-			s.killedAt = time.Now()
 		case sig := <-s.cmd.Signals:
-			s.group.deliver(sig.(syscall.Signal))
+			s.passOn(sig.(syscall.Signal))
 		case sig := <-s.terminal.signals():
 			s.terminal.handle(sig)
-		case <-poll:
 		}
+	}
+	return nil
+}
+
+func (s *supervisor) learn(r report) {
+	before := s.known
+	s.known = r
+	switch {
+	case before.Ended:
+	case r.Ended:
+		s.commandEnded(r.Status)
+	case before.Group == 0:
+		signalGroup := func(sig syscall.Signal) { s.watchdog.send(order{Signal: sig, To: toGroup}) }
+		s.terminal = openTerminal(r.Group, signalGroup, s.cmd.Suspending)
+		s.watchdog.send(order{OpenGate: true})
+	case r.StoppedBy != 0:
+		s.terminal.commandStopped(r.StoppedBy)
 	}
 }
 
-func (s *supervisor) finished() bool {
-	return s.ended && (s.group.empty() || !s.killedAt.IsZero() && time.Since(s.killedAt) > killPatience)
+func (s *supervisor) commandEnded(status syscall.WaitStatus) {
+	s.result.Code = status.ExitStatus()
+	if status.Signaled() {
+		s.result = Interruption(status.Signal())
+	}
+	s.terminal.commandEnded()
+	s.stop()
 }
 
-// deadline is when the group is killed, unless the lease is renewed first.
-func (s *supervisor) deadline() time.Time {
-	return s.lease.Expiry().Add(-min(s.cmd.Grace/4, maxKillLead))
+// passOn sends what a terminal can send only to the command's group, as a
+// terminal would. A program with groups of its own passes those on itself, and
+// to many a second INT means "abort".
+func (s *supervisor) passOn(sig syscall.Signal) {
+	if sig == syscall.SIGTERM || s.known.Ended {
+		s.deliver(sig, toFamily)
+	} else {
+		s.deliver(sig, toGroup)
+	}
+}
+
+// deliver also wakes its audience, as a stopped process handles no signal.
+func (s *supervisor) deliver(sig syscall.Signal, to audience) {
+	s.watchdog.send(order{Signal: sig, To: to})
+	s.watchdog.send(order{Signal: syscall.SIGCONT, To: to})
 }
 
 // stop sends TERM and schedules KILL.
 func (s *supervisor) stop() {
-	if s.stopping {
-		return
-	}
-	s.stopping = true
-	s.group.deliver(syscall.SIGTERM)
-	s.graceUp = time.After(min(s.cmd.Grace, until(s.deadline())))
-}
-
-// reap collects every child that has ended or stopped, adopted ones included.
-func (s *supervisor) reap() {
-	for {
-		var status syscall.WaitStatus
-		pid, _ := syscall.Wait4(-1, &status, syscall.WNOHANG|syscall.WUNTRACED, nil)
-		switch {
-		case pid <= 0:
-			return
-		case pid == s.group.leader():
-			s.commandChanged(status)
-		case pid == s.watchdog.pid && !status.Exited() && !status.Signaled():
-			_ = syscall.Kill(pid, syscall.SIGCONT) // a stopped watchdog guards nothing
-		case pid == s.watchdog.pid:
-			s.watchdog.reaped = true
-			s.err = errUnwatched
-			s.stop()
-		}
+	if !s.stopping {
+		s.stopping = true
+		s.deliver(syscall.SIGTERM, toFamily)
+		s.killWithin(s.cmd.Grace)
 	}
 }
 
-func (s *supervisor) commandChanged(status syscall.WaitStatus) {
-	switch {
-	case status.Exited():
-		s.result.Code = status.ExitStatus()
-	case status.Signaled():
-		s.result.Code = SignalCode(status.Signal())
-		s.result.interrupted = status.Signal() == syscall.SIGINT
-	default:
-		s.terminal.commandStopped(status.StopSignal())
-		return
+func (s *supervisor) killWithin(d time.Duration) {
+	if by := time.Now().Add(d); s.killBy.IsZero() || by.Before(s.killBy) {
+		s.killBy = by
 	}
-	s.ended = true
-	s.stop()
+	s.sendDeadline()
 }
 
-// group is a process group, named by its leader: the command.
-type group int
+func (s *supervisor) sendDeadline() { s.watchdog.send(order{Deadline: asUptime(s.deadline())}) }
 
-func (g group) leader() int { return int(g) }
-
-// signal ignores failure: the group is gone, or belongs to another user now.
-func (g group) signal(sig syscall.Signal) { _ = syscall.Kill(-int(g), sig) }
-
-// deliver also wakes the group, as a stopped process handles no signal.
-func (g group) deliver(sig syscall.Signal) {
-	g.signal(sig)
-	g.signal(syscall.SIGCONT)
+// deadline is when the family is killed, unless the lease is renewed first.
+func (s *supervisor) deadline() time.Time {
+	deadline := s.lease.Expiry().Add(-min(s.cmd.Grace/4, maxKillLead))
+	if !s.killBy.IsZero() && until(s.killBy) < until(deadline) {
+		return s.killBy
+	}
+	return deadline
 }
 
-func (g group) empty() bool { return syscall.Kill(-int(g), 0) != nil }
+// killUnwatched kills the family that a dead watchdog has left to us.
+func (s *supervisor) killUnwatched(strangers map[group]bool) {
+	if s.known.Group != 0 { // else the gate was never opened
+		// For all we know the watchdog has reaped the command.
+		orphans := family{group: s.known.Group, strangers: strangers, endedAt: time.Now()}
+		orphans.kill()
+	}
+}

@@ -3,6 +3,7 @@
 package process
 
 import (
+	"errors"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -13,4 +14,7 @@ const uptimeClock = unix.CLOCK_MONOTONIC
 func executable() (string, error) { return os.Executable() }
 
 // adoptOrphans leaves them to init, which reaps them.
-func adoptOrphans() {}
+func adoptOrphans(bool) {}
+
+// descendants cannot be found here, so a family is one process group.
+func descendants(map[group]bool) (map[group][]target, error) { return nil, errors.ErrUnsupported }

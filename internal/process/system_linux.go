@@ -8,6 +8,12 @@ const uptimeClock = unix.CLOCK_BOOTTIME
 // while it waited for the lock.
 func executable() (string, error) { return "/proc/self/exe", nil }
 
-// adoptOrphans makes the command's orphans our children. The init of a
-// container may never reap them, and their group would never look empty.
-func adoptOrphans() { _ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) }
+// adoptOrphans sets whether a descendant whose parent dies becomes our child.
+// As a child of init, nothing would show where it came from.
+func adoptOrphans(adopt bool) {
+	var flag uintptr
+	if adopt {
+		flag = 1
+	}
+	_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, flag, 0, 0, 0)
+}

@@ -20,20 +20,22 @@ import (
 type terminal struct {
 	tty        *os.File
 	group      group
+	signal     func(syscall.Signal) // sends to the group
 	suspending func()
 	jobSignals chan os.Signal
 
 	wanted    bool        // the command should have the terminal whenever our job does
 	stopAsked bool        // we passed a Ctrl-Z on
+	hadIt     bool        // the command had the terminal when it ended
 	modes     *term.State // from before the command first had the terminal
 }
 
-func openTerminal(g group, suspending func()) *terminal {
+func openTerminal(g group, send func(syscall.Signal), suspending func()) *terminal {
 	tty, err := os.OpenFile("/dev/tty", os.O_RDWR, 0)
 	if err != nil {
 		return nil
 	}
-	t := &terminal{tty: tty, group: g, suspending: suspending, jobSignals: make(chan os.Signal, 4)}
+	t := &terminal{tty: tty, group: g, signal: send, suspending: suspending, jobSignals: make(chan os.Signal, 4)}
 	signal.Notify(t.jobSignals, syscall.SIGTSTP, syscall.SIGCONT, syscall.SIGWINCH)
 	signal.Ignore(syscall.SIGTTOU) // or taking the terminal back would stop us
 	t.wanted = InForeground(os.Stdin) && InForeground(os.Stdout)
@@ -41,19 +43,34 @@ func openTerminal(g group, suspending func()) *terminal {
 	return t
 }
 
-// close takes the terminal back, and reports whether the command had it. A
-// command that was killed had no chance to restore the terminal's modes.
+// commandEnded takes the terminal back, as a shell would, so that Ctrl-C
+// reaches us while we wait for the rest of the family.
+func (t *terminal) commandEnded() {
+	if t != nil {
+		t.wanted, t.hadIt = false, t.takeBack()
+	}
+}
+
+// close reports whether the command had the terminal. A command that was killed
+// had no chance to restore the terminal's modes, or to get it back from a job
+// of its own, which is dead by now.
 func (t *terminal) close(killed bool) (hadIt bool) {
 	if t == nil {
 		return false
 	}
 	defer t.tty.Close()
 	signal.Stop(t.jobSignals)
-	hadIt = t.takeBack()
-	if hadIt && killed && t.modes != nil {
+	if t.modes == nil {
+		return t.hadIt
+	}
+	if holder := group(foreground(t.tty)); holder > 1 && holder.empty() {
+		t.giveTo(syscall.Getpgrp())
+		t.hadIt = true
+	}
+	if t.hadIt && killed && InForeground(t.tty) {
 		_ = term.Restore(int(t.tty.Fd()), t.modes)
 	}
-	return hadIt
+	return t.hadIt
 }
 
 func (t *terminal) signals() <-chan os.Signal {
@@ -72,7 +89,7 @@ func (t *terminal) handle(sig os.Signal) {
 		t.stopAsked = false
 		t.offer()
 	}
-	t.group.signal(sig.(syscall.Signal))
+	t.signal(sig.(syscall.Signal))
 }
 
 // commandStopped stops our own job too, where the shell should see it stop.
@@ -85,7 +102,7 @@ func (t *terminal) commandStopped(by syscall.Signal) {
 	case needsTerminal:
 		t.wanted = true
 		if t.offer() {
-			t.group.signal(syscall.SIGCONT)
+			t.signal(syscall.SIGCONT)
 		} else {
 			t.suspend(0, syscall.SIGTTIN)
 		}

@@ -3,101 +3,126 @@
 package process
 
 import (
-	"encoding/binary"
+	"encoding/gob"
 	"os"
 	"os/signal"
 	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 // clockCheck is the longest that the watchdog sleeps. Go's timers stand still
 // while the machine is suspended, and the server's clock does not.
 const clockCheck = 250 * time.Millisecond
 
-// watchdog is the supervisor's handle on the watchdog process.
+// watchdog is the state of the watchdog process. It stays in the supervisor's
+// session: under a parent from another, the command would get no job control.
 type watchdog struct {
-	pid       int
-	reaped    bool
-	deadlines *os.File
+	family   family
+	gate     *os.File
+	deadline time.Duration // as a reading of uptime
+	overdue  bool          // the deadline has been enforced
+	report   report
+	outbox   chan report
 }
 
-// startWatchdog starts a process that opens gate, and then kills g at the
-// latest deadline it was told, or as soon as the supervisor is gone.
-func startWatchdog(g group, gate *os.File, deadline time.Time) (*watchdog, error) {
-	r, w, err := os.Pipe()
-	if err != nil {
-		return nil, err
-	}
-	defer r.Close()
-	dog := &watchdog{deadlines: w}
-	dog.killAt(deadline)
-
-	cmd := helper(watchdogArg, g.leader())
-	cmd.Stdin, cmd.Stdout = r, gate
-	// In a session of its own, nothing aimed at the supervisor's job reaches it.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	if dog.pid, err = start(cmd); err != nil {
-		w.Close()
-		return nil, err
-	}
-	return dog, nil
-}
-
-// killAt replaces the deadline. It travels as a reading of the machine's clock,
-// taken before the time left is, so that no delay on the way can extend it.
-func (w *watchdog) killAt(deadline time.Time) {
-	now := uptime()
-	// This fails only if the watchdog is dead, which reaping it shows.
-	_ = binary.Write(w.deadlines, binary.BigEndian, now+until(deadline))
-}
-
-// dismiss ends the watchdog without letting it fire: the group's id is free for
-// reuse by now.
-func (w *watchdog) dismiss() {
-	if !w.reaped {
-		_ = syscall.Kill(w.pid, syscall.SIGKILL)
-		_, _ = syscall.Wait4(w.pid, nil, 0, nil)
-	}
-	w.deadlines.Close()
-}
-
-func runWatchdog(g group) {
+// runWatchdog returns when the supervisor is gone, and the family with it.
+func runWatchdog(supervisor *os.File) {
 	// A service manager signals every process of a service. Outlive the command.
-	signal.Ignore(append(endingSignals, syscall.SIGPIPE)...)
-	defer g.signal(syscall.SIGKILL)
+	// These are caught and not ignored, since the command would inherit that, as
+	// it would the TTOU that a supervisor ignores from its first Run on.
+	NotifyEnding()
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGTTOU)
+	children := make(chan os.Signal, 1)
+	signal.Notify(children, syscall.SIGCHLD)
+	adoptOrphans(true)
 
-	deadlines := make(chan time.Duration)
+	var cmd launch
+	in, out := gob.NewDecoder(supervisor), gob.NewEncoder(supervisor)
+	if in.Decode(&cmd) != nil {
+		return
+	}
+	g, gate, err := startGate(cmd.Path, cmd.Args)
+	if err != nil {
+		_ = out.Encode(report{Failure: err.Error()})
+		return
+	}
+	w := &watchdog{family: family{group: g}, gate: gate, deadline: cmd.Deadline, report: report{Group: g}, outbox: make(chan report, 1)}
 	go func() {
-		defer close(deadlines)
-		var deadline time.Duration
-		for binary.Read(os.Stdin, binary.BigEndian, &deadline) == nil {
-			deadlines <- deadline
+		for r := range w.outbox {
+			_ = out.Encode(r) // the end of the orders shows a dead supervisor
 		}
 	}()
-
-	deadline, supervised := <-deadlines
-	if supervised && uptime() < deadline {
-		_, _ = os.Stdout.Write([]byte{0}) // opens the gate, unless a signal has ended it
-	}
-	for supervised && uptime() < deadline {
-		select {
-		case deadline, supervised = <-deadlines:
-		case <-time.After(min(deadline-uptime(), clockCheck)):
-		}
+	orders := receive[order](in)
+	w.watch(orders, children)
+	for range orders { //nolint:revive // the supervisor has yet to read the last report
 	}
 }
 
-// until consults the wall clock too, in case the machine has been suspended.
-func until(t time.Time) time.Duration { return min(time.Until(t), time.Until(t.Round(0))) }
-
-// uptime reads a clock that all processes share, that is never set, and that
-// runs while the machine is suspended.
-func uptime() time.Duration {
-	var now unix.Timespec
-	if err := unix.ClockGettime(uptimeClock, &now); err != nil {
-		panic(err)
+func (w *watchdog) watch(orders <-chan order, children <-chan os.Signal) {
+	w.tell()
+	for !w.report.Done {
+		select {
+		case o, supervised := <-orders:
+			if !supervised {
+				w.family.kill()
+				return
+			}
+			w.obey(o)
+		case <-children:
+		case <-time.After(w.nap()):
+		}
+		w.check()
 	}
-	return time.Duration(now.Nano())
+}
+
+func (w *watchdog) nap() time.Duration {
+	nap := clockCheck
+	if !w.overdue { // else we only wait for a command that cannot be killed
+		nap = min(nap, w.deadline-uptime())
+	}
+	if w.family.ended() { // nothing announces that a leftover has called setsid
+		nap = min(nap, pollGap(w.family.endedAt))
+	}
+	return nap
+}
+
+func (w *watchdog) obey(o order) {
+	switch {
+	case o.OpenGate:
+		if uptime() < w.deadline {
+			_, _ = w.gate.Write([]byte{0}) // fails if a signal has ended the gate
+		}
+	case o.Deadline != 0:
+		w.deadline = o.Deadline
+	case o.To == toFamily:
+		w.family.signal(o.Signal)
+	case !w.family.ended():
+		w.family.group.signal(o.Signal)
+	}
+}
+
+// check enforces the deadline, and reports what has changed.
+func (w *watchdog) check() {
+	f, before := &w.family, w.report
+	f.reap()
+	if w.overdue = uptime() >= w.deadline; w.overdue {
+		f.kill()
+	}
+	w.report.Ended, w.report.Status = f.ended(), f.status
+	w.report.Done = f.ended() && (w.overdue || f.empty())
+	if w.report != before || f.stoppedBy != 0 {
+		w.tell()
+	}
+}
+
+// tell replaces a report that is still unsent. Waiting for a stopped supervisor
+// to read it would keep us from the deadline.
+func (w *watchdog) tell() {
+	r := w.report
+	r.StoppedBy, w.family.stoppedBy = w.family.stoppedBy, 0
+	select {
+	case <-w.outbox:
+	default:
+	}
+	w.outbox <- r
 }

@@ -1,0 +1,128 @@
+package main
+
+import (
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/holdfast-go/holdfast/internal/testenv"
+)
+
+// scattered starts work that ignores TERM in two process groups of its own: one
+// under the script, and one whose parent is gone. All keep the FIFO "alive" open.
+const scattered = `exec 9>alive
+work='trap "" TERM; : >"$0"; exec sleep 90'
+(timeout 90 sh -c "$work" orphan &)
+timeout 90 sh -c "$work" child &
+until [ -e orphan ] && [ -e child ]; do sleep 0.02; done
+`
+
+const untilEnd = "echo ready; until [ -e end ]; do sleep 0.05; done"
+
+// ending is a way for a run to lose its lock or give it up.
+type ending struct {
+	ttl   string
+	cause func(f family, addr string)
+}
+
+var endings = map[string]ending{
+	"command ends":     {"1h", func(f family, _ string) { f.touch("end") }},
+	"TERM":             {"1h", func(f family, _ string) { f.signal(syscall.SIGTERM) }},
+	"revoked":          {"3", func(f family, addr string) { start(f.t, addr, "revoke", "job").exits(0) }},
+	"holdfast killed":  {"2", func(f family, _ string) { f.signal(syscall.SIGKILL) }},
+	"holdfast stopped": {"3", func(f family, _ string) { f.signal(syscall.SIGSTOP) }},
+	"watchdog killed":  {"1h", func(f family, _ string) { _ = syscall.Kill(f.watchdog(), syscall.SIGKILL) }},
+}
+
+// pidFrom waits for a line such as "daemon=123", and kills that process when the test ends.
+func (p *program) pidFrom(label string) int {
+	p.t.Helper()
+	p.seen = 0
+	pid, _ := strconv.Atoi(p.expect(label + `=(\d+)\s`))
+	process, err := os.FindProcess(pid)
+	if err != nil {
+		p.t.Fatal(err)
+	}
+	p.t.Cleanup(func() { _ = process.Kill() })
+	return pid
+}
+
+func running(pid int) bool {
+	stat, err := os.ReadFile(filepath.Join("/proc", strconv.Itoa(pid), "stat"))
+	return err == nil && !strings.Contains(string(stat), ") Z ")
+}
+
+func TestEveryDescendantButADaemonIsDeadBeforeARivalAcquires(t *testing.T) {
+	t.Parallel()
+	// The shell's other jobs share holdfast's session, and exec makes them its children.
+	const shell = `sleep 90 & echo sibling=$!; perl -e 'setpgrp; sleep 90' & echo job=$!; exec holdfast run job "$@"`
+	const daemon = `setsid sh -c 'sleep 90 & echo worker=$!; echo daemon=$$; wait' & `
+	for name, end := range endings {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			server := testenv.NewServer(t)
+			f := watchFamily(prepare(t, server.Addr(), "sh", "-c", shell, "sh", "--ttl", end.ttl, "--grace", "0.6", "-c", daemon+scattered+untilEnd))
+			bystanders := map[string]int{}
+			for _, label := range []string{"sibling", "job", "daemon", "worker"} {
+				bystanders[label] = f.pidFrom(label)
+			}
+			end.cause(f, server.Addr())
+			f.isDeadWhenRivalAcquires(server)
+			for label, pid := range bystanders {
+				if !running(pid) {
+					t.Errorf("the %s was killed too", label)
+				}
+			}
+		})
+	}
+}
+
+func TestTermReachesWorkInAnotherProcessGroup(t *testing.T) {
+	t.Parallel()
+	const work = `trap "echo cleaned up; exit" TERM; echo ready; while :; do sleep 0.05; done`
+	// With a trap, the shell waits for its child.
+	p := start(t, testenv.NewServer(t).Addr(), "run", "job", "sh", "-c", `trap : TERM; timeout 90 sh -c "$0"; exit 3`, work)
+	p.expect("ready")
+	p.signal(syscall.SIGTERM)
+	p.expect("cleaned up")
+	p.exits(3)
+}
+
+func TestForkingDoesNotOutrunTheKill(t *testing.T) {
+	t.Parallel()
+	// Each process starts the next and exits, until the test's directory is gone.
+	const relay = `trap "" TERM; [ -e alive ] && sh -c "$0" "$0" &`
+	for _, name := range []string{"command ends", "holdfast killed"} {
+		server, end := testenv.NewServer(t), endings[name]
+		f := startFamily(t, server.Addr(), "--ttl", end.ttl, "--grace", "0.1", "sh", "-c", `exec 9>alive; timeout 90 sh -c "$0" "$0"; `+untilEnd, relay)
+		end.cause(f, server.Addr())
+		f.isDeadWhenRivalAcquires(server)
+	}
+}
+
+func TestDescendantInOurOwnGroupIsKilledAlone(t *testing.T) {
+	t.Parallel()
+	server := testenv.NewServer(t)
+	const joins = `exec 9>alive; perl -e 'setpgrp 0, $ENV{GROUP} or die; $| = 1; print "ready\n"; sleep 90' & until [ -e end ]; do sleep 0.05; done`
+	f := watchFamily(prepare(t, server.Addr(), "sh", "-c", `GROUP=$$ holdfast run --grace 0.1 job -c "$0"; exit 3`, joins))
+	f.touch("end")
+	f.isDeadWhenRivalAcquires(server)
+	f.exits(3)
+}
+
+func TestStoppedWatchdogIsWoken(t *testing.T) {
+	t.Parallel()
+	start(t, testenv.NewServer(t).Addr(), "run", "job", "-c", "kill -STOP $PPID; exit 3").exits(3)
+}
+
+func TestTerminalComesBackFromAKilledShellsJob(t *testing.T) {
+	t.Parallel()
+	c := startOnTerminal(t, testenv.NewServer(t).Addr(), "sh", "-c", `holdfast run --grace 0.1 job bash --norc --noediting -i; echo back; read more; echo "then-$more"`)
+	c.send("sh -c 'kill -9 $PPID; exec sleep 90'\n")
+	c.expect("back")
+	c.send("two\n")
+	c.expect("then-two")
+}
