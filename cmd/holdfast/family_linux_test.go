@@ -80,6 +80,18 @@ func TestEveryDescendantButADaemonIsDeadBeforeARivalAcquires(t *testing.T) {
 	}
 }
 
+func TestDaemonIsNotWaitedFor(t *testing.T) {
+	t.Parallel()
+	// It calls setsid only after the command has ended.
+	p := start(t, testenv.NewServer(t).Addr(), "run", "--ttl", "1h", "job", "-c",
+		`(while kill -0 $$; do sleep 0.02; done; exec setsid sleep 90) >/dev/null 2>&1 & echo daemon=$!`)
+	daemon := p.pidFrom("daemon")
+	p.exits(0)
+	if output := p.output.String(); !running(daemon) || strings.Contains(output, "holdfast:") {
+		t.Errorf("running: %v, output: %q", running(daemon), output)
+	}
+}
+
 func TestTermReachesWorkInAnotherProcessGroup(t *testing.T) {
 	t.Parallel()
 	const work = `trap "echo cleaned up; exit" TERM; echo ready; while :; do sleep 0.05; done`
@@ -91,13 +103,13 @@ func TestTermReachesWorkInAnotherProcessGroup(t *testing.T) {
 	p.exits(3)
 }
 
-func TestForkingDoesNotOutrunTheKill(t *testing.T) {
+func TestForkingDoesNotOutrunASignal(t *testing.T) {
 	t.Parallel()
 	// Each process starts the next and exits, until the test's directory is gone.
-	const relay = `trap "" TERM; [ -e alive ] && sh -c "$0" "$0" &`
-	for _, name := range []string{"command ends", "holdfast killed"} {
+	const relay = `exec 9>alive; timeout 90 perl -e 'fork && exit while -e "alive"'; `
+	for _, name := range []string{"TERM", "holdfast killed"} {
 		server, end := testenv.NewServer(t), endings[name]
-		f := startFamily(t, server.Addr(), "--ttl", end.ttl, "--grace", "0.1", "sh", "-c", `exec 9>alive; timeout 90 sh -c "$0" "$0"; `+untilEnd, relay)
+		f := startFamily(t, server.Addr(), "--ttl", end.ttl, "-c", relay+untilEnd)
 		end.cause(f, server.Addr())
 		f.isDeadWhenRivalAcquires(server)
 	}

@@ -143,6 +143,7 @@ func TestGroupIsDeadBeforeARivalAcquires(t *testing.T) {
 		f.touch("end")
 		f.isDeadWhenRivalAcquires(server)
 		f.exits(0)
+		f.expect("they were stopped")
 	})
 	t.Run("watchdog killed", func(t *testing.T) {
 		t.Parallel()

@@ -28,7 +28,7 @@ func newRun() *cobra.Command {
 		Use:   "run [flags] NAME [--] COMMAND [ARG...]",
 		Short: "Run a command while holding a lock",
 		Long: `Wait for the lock, run the command, and release the lock. The lock is renewed for
-as long as the command runs. If it is lost, the command's process group gets
+as long as the command runs. If it is lost, the command and what it started get
 TERM and then KILL, before anybody else can get the lock.
 
 Flags go before or after NAME. Everything from COMMAND on is the command's.

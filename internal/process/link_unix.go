@@ -40,7 +40,8 @@ type report struct {
 	StoppedBy syscall.Signal // not zero if the command has just stopped
 	Ended     bool
 	Status    syscall.WaitStatus // how the command ended
-	Done      bool               // the rest of the family has ended too
+	Leftovers Fate
+	Done      bool // the rest of the family has ended too
 }
 
 // link is the supervisor's handle on the watchdog.

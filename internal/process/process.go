@@ -44,7 +44,7 @@ type Command struct {
 	Path  string        // from Find
 	Args  []string      // starting with the program's name
 	Env   []string      // added to the caller's environment
-	Grace time.Duration // between TERM and KILL
+	Grace time.Duration // between TERM and KILL, and for leftovers to end by themselves
 
 	// ExpiryMoved must receive a value after every change to the lease's Expiry.
 	ExpiryMoved <-chan struct{}
@@ -58,10 +58,22 @@ type Command struct {
 type Result struct {
 	// Code is the command's exit code, or 128+N if signal N ended it.
 	Code int
+	// Leftovers says what became of the processes that outlived the command.
+	Leftovers Fate
 
 	interrupted bool // SIGINT ended it
 	hadTerminal bool // so Ctrl-C reached nobody else
 }
+
+// Fate is what became of a command's leftovers.
+type Fate int
+
+// The fates, from best to worst.
+const (
+	Ended    Fate = iota // by themselves, if there were any
+	Stopped              // by TERM or KILL
+	Survived             // even KILL
+)
 
 // StartError says why a program cannot be run.
 type StartError struct {

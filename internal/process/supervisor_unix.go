@@ -23,7 +23,8 @@ type supervisor struct {
 	watchdog *link
 	terminal *terminal // nil if there is none
 
-	known    report // the watchdog's latest
+	known    report           // the watchdog's latest
+	graceUp  <-chan time.Time // when leftovers get TERM
 	stopping bool
 	killBy   time.Time // zero while only the lease limits the family
 	result   Result
@@ -52,6 +53,7 @@ func Run(lease Lease, cmd Command) (Result, error) {
 		s.watchdog.close()
 		s.killUnwatched(strangers)
 	}
+	s.result.Leftovers = s.known.Leftovers
 	s.result.hadTerminal = s.terminal.close(err != nil || s.result.Code > 128)
 	return s.result, err
 }
@@ -73,6 +75,8 @@ func (s *supervisor) supervise(children <-chan os.Signal) error {
 			s.sendDeadline()
 		case <-leaseEnded:
 			leaseEnded = nil
+			s.stop()
+		case <-s.graceUp:
 			s.stop()
 		case sig := <-s.cmd.Signals:
 			s.passOn(sig.(syscall.Signal))
@@ -105,7 +109,7 @@ func (s *supervisor) commandEnded(status syscall.WaitStatus) {
 		s.result = Interruption(status.Signal())
 	}
 	s.terminal.commandEnded()
-	s.stop()
+	s.graceUp = time.After(s.cmd.Grace)
 }
 
 // passOn sends what a terminal can send only to the command's group, as a

@@ -2,6 +2,7 @@ package process
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -57,13 +58,22 @@ func Run(lease Lease, cmd Command) (Result, error) {
 		_ = child.Wait() // ProcessState has the outcome
 		close(ended)
 	}()
+	var result Result
 	select {
 	case <-ended:
+		grace, cancel := context.WithTimeout(lease.Context(), cmd.Grace)
+		defer cancel()
+		if awaitEmpty(grace, job) != nil {
+			result.Leftovers = Stopped
+		}
 	case <-lease.Context().Done():
 	}
-	err = terminate(job)
+	if err = windows.TerminateJobObject(job, exitKilled); err == nil {
+		err = awaitEmpty(context.Background(), job)
+	}
 	<-ended
-	return Result{Code: child.ProcessState.ExitCode()}, err
+	result.Code = child.ProcessState.ExitCode()
+	return result, err
 }
 
 func suspendedCommand(cmd Command) *exec.Cmd {
@@ -107,11 +117,8 @@ func resumeInJob(pid int, job windows.Handle) error {
 	return Resume(pid)
 }
 
-// terminate ends every process of job, and waits until they are gone.
-func terminate(job windows.Handle) error {
-	if err := windows.TerminateJobObject(job, exitKilled); err != nil {
-		return err
-	}
+// awaitEmpty returns nil once job has no process left.
+func awaitEmpty(ctx context.Context, job windows.Handle) error {
 	for {
 		var accounting struct { // JOBOBJECT_BASIC_ACCOUNTING_INFORMATION
 			_      [4]int64
@@ -124,6 +131,10 @@ func terminate(job windows.Handle) error {
 		if err != nil || accounting.active == 0 {
 			return err
 		}
-		time.Sleep(10 * time.Millisecond)
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(10 * time.Millisecond):
+		}
 	}
 }

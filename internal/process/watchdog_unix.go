@@ -17,12 +17,13 @@ const clockCheck = 250 * time.Millisecond
 // watchdog is the state of the watchdog process. It stays in the supervisor's
 // session: under a parent from another, the command would get no job control.
 type watchdog struct {
-	family   family
-	gate     *os.File
-	deadline time.Duration // as a reading of uptime
-	overdue  bool          // the deadline has been enforced
-	report   report
-	outbox   chan report
+	family    family
+	gate      *os.File
+	deadline  time.Duration // as a reading of uptime
+	overdue   bool          // the deadline has been enforced
+	leftovers Fate
+	report    report
+	outbox    chan report
 }
 
 // runWatchdog returns when the supervisor is gone, and the family with it.
@@ -95,9 +96,16 @@ func (w *watchdog) obey(o order) {
 	case o.Deadline != 0:
 		w.deadline = o.Deadline
 	case o.To == toFamily:
-		w.family.signal(o.Signal)
+		w.signalFamily(o.Signal)
 	case !w.family.ended():
 		w.family.group.signal(o.Signal)
+	}
+}
+
+func (w *watchdog) signalFamily(sig syscall.Signal) {
+	w.family.reap() // a zombie is no leftover
+	if w.family.signal(sig) && w.family.ended() && (sig == syscall.SIGTERM || sig == syscall.SIGKILL) {
+		w.leftovers = Stopped
 	}
 }
 
@@ -106,9 +114,14 @@ func (w *watchdog) check() {
 	f, before := &w.family, w.report
 	f.reap()
 	if w.overdue = uptime() >= w.deadline; w.overdue {
-		f.kill()
+		if f.ended() {
+			w.signalFamily(syscall.SIGKILL)
+		}
+		if !f.kill() {
+			w.leftovers = Survived
+		}
 	}
-	w.report.Ended, w.report.Status = f.ended(), f.status
+	w.report.Ended, w.report.Status, w.report.Leftovers = f.ended(), f.status, w.leftovers
 	w.report.Done = f.ended() && (w.overdue || f.empty())
 	if w.report != before || f.stoppedBy != 0 {
 		w.tell()
