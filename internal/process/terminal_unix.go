@@ -101,10 +101,13 @@ func (t *terminal) commandStopped(by syscall.Signal) {
 	switch {
 	case needsTerminal:
 		t.wanted = true
-		if t.offer() {
-			t.signal(syscall.SIGCONT)
-		} else {
+		if !t.offer() {
 			t.suspend(0, syscall.SIGTTIN)
+			return
+		}
+		t.signal(syscall.SIGCONT)
+		if t.stopAsked { // CONT has discarded the Ctrl-Z that came meanwhile
+			t.signal(syscall.SIGTSTP)
 		}
 	case !t.stopAsked && !t.commandHasIt():
 		// Somebody else stopped it, and it is theirs to continue.
