@@ -180,6 +180,34 @@ func TestSignalsArePassedOn(t *testing.T) {
 	}
 }
 
+func TestOtherSignalsReachTheCommandAndSpareItsHelpers(t *testing.T) {
+	t.Parallel()
+	p := start(t, testenv.NewServer(t).Addr(), "run", "job", "-c", `sleep 90 & helper=$!
+		for name in USR1 USR2 ALRM WINCH; do trap "echo got $name" $name; done
+		echo ready; until [ -e end ]; do sleep 0.05; done; kill $helper; wait $helper`)
+	p.expect("ready")
+	for name, sig := range map[string]syscall.Signal{"USR1": syscall.SIGUSR1, "USR2": syscall.SIGUSR2, "ALRM": syscall.SIGALRM, "WINCH": syscall.SIGWINCH} {
+		p.signal(sig)
+		p.expect("got " + name)
+	}
+	p.touch("end")
+	p.exits(143)
+}
+
+func TestStopTimeoutKillsWorkThatIgnoresTerm(t *testing.T) {
+	t.Parallel()
+	server := testenv.NewServer(t)
+	for text, timeout := range map[string]time.Duration{"0": 0, "0.3": 300 * time.Millisecond} {
+		f := startFamily(t, server.Addr(), "--ttl", "1h", "--stop-timeout", text, "-c", `trap "" TERM; `+stubborn+"wait")
+		sent := time.Now()
+		f.signal(syscall.SIGTERM)
+		f.exits(137)
+		if took := time.Since(sent); took < timeout || f.alive() || jobIsHeld(t, server) {
+			t.Errorf("after %v of %v: alive: %v, held: %v", took, timeout, f.alive(), jobIsHeld(t, server))
+		}
+	}
+}
+
 func TestSignalEndsTheWaitAndGivesUpThePlace(t *testing.T) {
 	t.Parallel()
 	server := testenv.NewServer(t)

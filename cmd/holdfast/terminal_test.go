@@ -121,6 +121,17 @@ func TestCtrlCEndsTheCommandAndTheScriptAroundIt(t *testing.T) {
 	}
 }
 
+func TestCtrlCEndsTheWaitForLeftovers(t *testing.T) {
+	t.Parallel()
+	// The leftover speaks once holdfast has the terminal back.
+	c := startOnTerminal(t, testenv.NewServer(t).Addr(), "holdfast", "run", "--leftovers", "wait", "job", "-c",
+		`sh -c 'while [ $(ps -o tpgid= -p $$) = $0 ]; do sleep 0.02; done; echo ready; exec sleep 90' $$ &`)
+	c.expect("ready")
+	c.send(ctrlC)
+	c.expect("they were stopped")
+	c.exits(0)
+}
+
 func TestCtrlZSuspendsAndFgResumes(t *testing.T) {
 	t.Parallel()
 	c := startShell(t, testenv.NewServer(t))

@@ -57,12 +57,7 @@ func (j *job) run(ctx context.Context, lease *holdfast.Lease) error {
 	}
 	j.lease = lease
 	j.result, j.err = process.Run(lease, j.Command)
-	switch {
-	case j.result.Leftovers == process.Survived:
-		notef("the command left processes running that could not be killed, and they no longer have the lock")
-	case j.result.Leftovers == process.Stopped && lease.Err() == nil: // a loss stops everything, and says so itself
-		notef("the command left processes running, so they were stopped: have it wait for them, or start a daemon with setsid")
-	}
+	j.reportLeftovers()
 	if lease.Err() != nil || j.err != nil || j.result.Code != 0 {
 		return errJobFailed
 	}

@@ -20,6 +20,8 @@ type runCommand struct {
 	shared                        bool
 	limit                         int
 	grace, maxHold, minHold, once duration
+	stopTimeout                   duration
+	leftovers                     leftovers
 }
 
 func newRun() *cobra.Command {
@@ -52,6 +54,9 @@ unavailable, 75 lock lost, 126 cannot run, 127 not found, 128+N signal N.`,
 	c.flags.Var(&c.once, "once", "skip the command if a run that began within this long succeeded")
 	c.registerTaking(cmd, "how long the lock outlives a dead holder")
 	c.flags.Var(&c.grace, "grace", "the time between TERM and KILL (default TTL/10)")
+	c.flags.Var(&c.stopTimeout, "stop-timeout", "send KILL this long after passing on INT or TERM (default: never)")
+	c.flags.Var(&c.leftovers, "leftovers", "wait for what the command leaves running, or stop it at once (default: after the grace)")
+	_ = cmd.RegisterFlagCompletionFunc("leftovers", cobra.FixedCompletions([]string{"wait", "kill"}, cobra.ShellCompDirectiveNoFileComp))
 	c.flags.Var(&c.maxHold, "max-hold", "stop the command after this long")
 	c.flags.Var(&c.minHold, "min-hold", "keep the lock for at least this long, even if the command ends")
 	c.register(cmd)
@@ -73,7 +78,10 @@ func (c *runCommand) run(cmd *cobra.Command, args []string) error {
 	if !c.flags.Changed("grace") {
 		c.grace = c.ttl / 10
 	}
-	j := newJob(process.Command{Path: path, Args: argv, Grace: time.Duration(c.grace)})
+	j := newJob(process.Command{Path: path, Args: argv, Grace: time.Duration(c.grace), Leftovers: leeways[c.leftovers]})
+	if c.flags.Changed("stop-timeout") {
+		j.StopTimeout = max(time.Duration(c.stopTimeout), time.Nanosecond) // zero would be for ever
+	}
 
 	contender, err := c.contend(cmd, name, holdfast.WithGrace(j.Grace), holdfast.WithMaxHold(time.Duration(c.maxHold)), holdfast.WithObserver(j.observe))
 	if err != nil {

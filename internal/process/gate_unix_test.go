@@ -4,8 +4,10 @@ package process
 
 import (
 	"context"
+	"errors"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -53,6 +55,18 @@ func TestCommandStartsOnlyBeforeTheExpiry(t *testing.T) {
 		result, err := Run(fixedLease(time.Now().Add(left)), cmd)
 		if succeeded := err == nil && result.Code == 0; ran() != want || succeeded != want {
 			t.Errorf("with %v left: ran %v, exit code %d, error %v", left, ran(), result.Code, err)
+		}
+	}
+}
+
+func TestRunsFollowEachOtherAndLeaveNoChild(t *testing.T) {
+	for _, text := range []string{"sleep 90 & exit 3", "kill -9 $PPID; sleep 90", "exit 3"} {
+		result, err := Run(fixedLease(time.Now().Add(time.Hour)), Command{Path: defaultShell, Args: []string{"sh", "-c", text}})
+		if unwatched := strings.HasPrefix(text, "kill"); errors.Is(err, errUnwatched) != unwatched || !unwatched && result.Code != 3 {
+			t.Errorf("%q: exit code %d, error %v", text, result.Code, err)
+		}
+		if pid, err := syscall.Wait4(-1, nil, syscall.WNOHANG, nil); !errors.Is(err, syscall.ECHILD) {
+			t.Errorf("%q: a child is left (%d, %v)", text, pid, err)
 		}
 	}
 }

@@ -29,7 +29,8 @@ type order struct {
 type audience int
 
 const (
-	toGroup audience = iota
+	toCommand audience = iota
+	toGroup
 	toFamily
 )
 

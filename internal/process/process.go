@@ -22,6 +22,7 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
+	"syscall"
 	"time"
 )
 
@@ -44,7 +45,12 @@ type Command struct {
 	Path  string        // from Find
 	Args  []string      // starting with the program's name
 	Env   []string      // added to the caller's environment
-	Grace time.Duration // between TERM and KILL, and for leftovers to end by themselves
+	Grace time.Duration // between TERM and KILL
+
+	// Leftovers says how long the processes that outlive the command may run.
+	Leftovers Leeway
+	// StopTimeout is the time between passing on INT or TERM, and KILL. Zero is for ever.
+	StopTimeout time.Duration
 
 	// ExpiryMoved must receive a value after every change to the lease's Expiry.
 	ExpiryMoved <-chan struct{}
@@ -52,6 +58,33 @@ type Command struct {
 	Signals <-chan os.Signal
 	// Suspending is called before Ctrl-Z stops the caller, and so its renewals.
 	Suspending func()
+}
+
+// Leeway is how long leftovers may run before they are stopped.
+type Leeway int
+
+// The leeways.
+const (
+	ForTheGrace Leeway = iota
+	UntilTheyEnd
+	NotAtAll
+)
+
+// leewayEnds is called when the command has ended.
+func (c Command) leewayEnds() <-chan time.Time {
+	switch c.Leftovers {
+	case UntilTheyEnd:
+		return nil
+	case NotAtAll:
+		return time.After(0)
+	default:
+		return time.After(c.Grace)
+	}
+}
+
+// timesOut reports whether passing sig on starts the StopTimeout.
+func (c Command) timesOut(sig os.Signal) bool {
+	return c.StopTimeout > 0 && (sig == syscall.SIGINT || sig == syscall.SIGTERM)
 }
 
 // Result says how a command ended.

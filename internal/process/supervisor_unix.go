@@ -14,6 +14,9 @@ import (
 // maxKillLead is how long before Expiry KILL is sent, since dying takes time too.
 const maxKillLead = 250 * time.Millisecond
 
+// relayedSignals mean something only to the command. Go would swallow them.
+var relayedSignals = []os.Signal{syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGALRM, syscall.SIGWINCH}
+
 var errUnwatched = errors.New("the watchdog process ended, so the command was killed")
 
 // supervisor is the state of one Run. Only Run's goroutine touches it.
@@ -24,7 +27,7 @@ type supervisor struct {
 	terminal *terminal // nil if there is none
 
 	known    report           // the watchdog's latest
-	graceUp  <-chan time.Time // when leftovers get TERM
+	leewayUp <-chan time.Time // when leftovers get TERM
 	stopping bool
 	killBy   time.Time // zero while only the lease limits the family
 	result   Result
@@ -59,6 +62,10 @@ func Run(lease Lease, cmd Command) (Result, error) {
 }
 
 func (s *supervisor) supervise(children <-chan os.Signal) error {
+	relayed := make(chan os.Signal, len(relayedSignals))
+	signal.Notify(relayed, relayedSignals...)
+	defer signal.Stop(relayed)
+
 	leaseEnded := s.lease.Context().Done()
 	for !s.known.Done {
 		select {
@@ -76,10 +83,12 @@ func (s *supervisor) supervise(children <-chan os.Signal) error {
 		case <-leaseEnded:
 			leaseEnded = nil
 			s.stop()
-		case <-s.graceUp:
+		case <-s.leewayUp:
 			s.stop()
 		case sig := <-s.cmd.Signals:
 			s.passOn(sig.(syscall.Signal))
+		case sig := <-relayed:
+			s.relay(sig.(syscall.Signal))
 		case sig := <-s.terminal.signals():
 			s.terminal.handle(sig)
 		}
@@ -109,17 +118,33 @@ func (s *supervisor) commandEnded(status syscall.WaitStatus) {
 		s.result = Interruption(status.Signal())
 	}
 	s.terminal.commandEnded()
-	s.graceUp = time.After(s.cmd.Grace)
+	s.leewayUp = s.cmd.leewayEnds()
 }
 
-// passOn sends what a terminal can send only to the command's group, as a
-// terminal would. A program with groups of its own passes those on itself, and
-// to many a second INT means "abort".
+// passOn passes on a signal that asks us to end.
 func (s *supervisor) passOn(sig syscall.Signal) {
-	if sig == syscall.SIGTERM || s.known.Ended {
+	switch {
+	case sig == syscall.SIGTERM, s.known.Ended && sig == syscall.SIGINT: // a shell's background jobs ignore INT
+		s.deliver(syscall.SIGTERM, toFamily)
+	case s.known.Ended:
 		s.deliver(sig, toFamily)
-	} else {
+	default:
+		// As from a terminal. A program with groups of its own passes these on
+		// itself, and to many a second INT means "abort".
 		s.deliver(sig, toGroup)
+	}
+	if s.cmd.timesOut(sig) {
+		s.killWithin(s.cmd.StopTimeout)
+	}
+}
+
+// relay passes on one of the relayedSignals. Most would kill a helper that does
+// not expect them, so they are for the command alone.
+func (s *supervisor) relay(sig syscall.Signal) {
+	if sig == syscall.SIGWINCH {
+		s.watchdog.send(order{Signal: sig, To: toGroup})
+	} else {
+		s.watchdog.send(order{Signal: sig, To: toCommand})
 	}
 }
 

@@ -2,7 +2,6 @@ package process
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -18,6 +17,8 @@ import (
 
 // exitKilled is the exit code given to a terminated command: that of KILL on Unix.
 const exitKilled = 137
+
+const emptyPoll = 10 * time.Millisecond
 
 var shellFlags = []string{"/d", "/s", "/c"}
 
@@ -58,22 +59,40 @@ func Run(lease Lease, cmd Command) (Result, error) {
 		_ = child.Wait() // ProcessState has the outcome
 		close(ended)
 	}()
-	var result Result
-	select {
-	case <-ended:
-		grace, cancel := context.WithTimeout(lease.Context(), cmd.Grace)
-		defer cancel()
-		if awaitEmpty(grace, job) != nil {
-			result.Leftovers = Stopped
-		}
-	case <-lease.Context().Done():
-	}
+	result := Result{Leftovers: supervise(lease, cmd, job, ended)}
 	if err = windows.TerminateJobObject(job, exitKilled); err == nil {
-		err = awaitEmpty(context.Background(), job)
+		for !isEmpty(job) {
+			time.Sleep(emptyPoll)
+		}
 	}
 	<-ended
 	result.Code = child.ProcessState.ExitCode()
 	return result, err
+}
+
+// supervise returns when job is empty, or has to be terminated.
+func supervise(lease Lease, cmd Command, job windows.Handle, ended <-chan struct{}) Fate {
+	var stopTimeout, leewayUp, poll <-chan time.Time
+	for fate := Ended; ; {
+		select {
+		case <-ended:
+			ended, fate, leewayUp, poll = nil, Stopped, cmd.leewayEnds(), time.Tick(emptyPoll)
+		case <-poll:
+		case sig := <-cmd.Signals:
+			if stopTimeout == nil && cmd.timesOut(sig) {
+				stopTimeout = time.After(cmd.StopTimeout)
+			}
+		case <-stopTimeout:
+			return fate
+		case <-leewayUp:
+			return fate
+		case <-lease.Context().Done():
+			return fate
+		}
+		if ended == nil && isEmpty(job) {
+			return Ended
+		}
+	}
 }
 
 func suspendedCommand(cmd Command) *exec.Cmd {
@@ -117,24 +136,15 @@ func resumeInJob(pid int, job windows.Handle) error {
 	return Resume(pid)
 }
 
-// awaitEmpty returns nil once job has no process left.
-func awaitEmpty(ctx context.Context, job windows.Handle) error {
-	for {
-		var accounting struct { // JOBOBJECT_BASIC_ACCOUNTING_INFORMATION
-			_      [4]int64
-			_      [2]uint32
-			active uint32
-			_      uint32
-		}
-		err := windows.QueryInformationJobObject(job, windows.JobObjectBasicAccountingInformation,
-			uintptr(unsafe.Pointer(&accounting)), uint32(unsafe.Sizeof(accounting)), nil)
-		if err != nil || accounting.active == 0 {
-			return err
-		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(10 * time.Millisecond):
-		}
+// isEmpty also reports true if Windows will not say.
+func isEmpty(job windows.Handle) bool {
+	var accounting struct { // JOBOBJECT_BASIC_ACCOUNTING_INFORMATION
+		_      [4]int64
+		_      [2]uint32
+		active uint32
+		_      uint32
 	}
+	err := windows.QueryInformationJobObject(job, windows.JobObjectBasicAccountingInformation,
+		uintptr(unsafe.Pointer(&accounting)), uint32(unsafe.Sizeof(accounting)), nil)
+	return err != nil || accounting.active == 0
 }

@@ -36,7 +36,7 @@ func openTerminal(g group, send func(syscall.Signal), suspending func()) *termin
 		return nil
 	}
 	t := &terminal{tty: tty, group: g, signal: send, suspending: suspending, jobSignals: make(chan os.Signal, 4)}
-	signal.Notify(t.jobSignals, syscall.SIGTSTP, syscall.SIGCONT, syscall.SIGWINCH)
+	signal.Notify(t.jobSignals, syscall.SIGTSTP, syscall.SIGCONT)
 	signal.Ignore(syscall.SIGTTOU) // or taking the terminal back would stop us
 	t.wanted = InForeground(os.Stdin) && InForeground(os.Stdout)
 	t.offer()

@@ -97,8 +97,11 @@ func (w *watchdog) obey(o order) {
 		w.deadline = o.Deadline
 	case o.To == toFamily:
 		w.signalFamily(o.Signal)
-	case !w.family.ended():
+	case w.family.ended(): // so its id may be a stranger's
+	case o.To == toGroup:
 		w.family.group.signal(o.Signal)
+	default:
+		_ = syscall.Kill(w.family.group.leader(), o.Signal)
 	}
 }
 
