@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"math"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -17,7 +18,7 @@ type acquiring struct {
 	connection
 	nonblock, verbose bool
 	wait, ttl         duration
-	conflictCode      uint8
+	conflictCode      int
 	owner             string
 	replicas          int
 }
@@ -28,7 +29,8 @@ func (a *acquiring) registerTaking(cmd *cobra.Command, ttlUsage string) {
 	flags.BoolVarP(&a.nonblock, "nonblock", "n", false, "fail rather than wait")
 	flags.VarP(&a.wait, "wait", "w", "wait at most this long (default: for ever)")
 	flags.Var(&a.wait, "timeout", "the same as --wait")
-	flags.Uint8VarP(&a.conflictCode, "conflict-exit-code", "E", exitHeld, "the exit `code` when the lock is held; 0 also silences the message")
+	a.conflictCode = exitHeld
+	flags.VarP(integer{&a.conflictCode, 0, math.MaxUint8}, "conflict-exit-code", "E", "the exit `code` when the lock is held; 0 also silences the message")
 	flags.Var(&a.ttl, "ttl", ttlUsage)
 	flags.StringVar(&a.owner, "owner", "", "the `label` that others see (default HOST:PID)")
 	registerReplicas(cmd, &a.replicas)
@@ -36,7 +38,7 @@ func (a *acquiring) registerTaking(cmd *cobra.Command, ttlUsage string) {
 }
 
 func registerReplicas(cmd *cobra.Command, replicas *int) {
-	cmd.Flags().IntVar(replicas, "replicas", 0, "count a grant or renewal only once `N` replicas have it")
+	cmd.Flags().Var(atLeast(0, replicas), "replicas", "count a grant or renewal only once `N` replicas have it")
 }
 
 func registerVerbose(cmd *cobra.Command, verbose *bool) {
@@ -84,7 +86,7 @@ func (c *contender) take(acquire func(wait ...holdfast.Option) error) error {
 	case c.conflictCode == 0 && !c.verbose:
 		return exitWith(0, nil, "")
 	}
-	return exitWith(int(c.conflictCode), err, "")
+	return exitWith(c.conflictCode, err, "")
 }
 
 func (c *contender) observe(event holdfast.Event) {

@@ -27,7 +27,6 @@ func (c *connection) register(cmd *cobra.Command) {
 	c.registerServer(cmd)
 	cmd.Flags().BoolVar(&c.Quorum, "quorum", false, "each --redis is an independent server; lock on a majority")
 	cmd.Flags().StringVar(&c.Suffix, "suffix", "", "`text` after the name in the lock's key")
-	cmd.MarkFlagsMutuallyExclusive("sentinel", "quorum")
 }
 
 // registerServer leaves out the flags that the demo has no use for.
@@ -40,7 +39,6 @@ func (c *connection) registerServer(cmd *cobra.Command) {
 	flags.StringVar(&c.Key, "tls-key", "", "the PEM `file` with the client certificate's key")
 	flags.StringVar(&c.Prefix, "prefix", "", "`text` before the name in the lock's key")
 	flags.StringVar(&c.Sentinel, "sentinel", "", "each --redis is a Sentinel that watches this `master`")
-	cmd.MarkFlagsRequiredTogether("tls-cert", "tls-key")
 	for _, name := range []string{"tls-ca", "tls-cert", "tls-key"} {
 		_ = cmd.MarkFlagFilename(name) // fails only for a flag that does not exist
 	}

@@ -46,10 +46,13 @@ func misuse(cmd *cobra.Command, err error) *exit {
 	return exitWith(exitUsage, errors.New(oneLine), fmt.Sprintf("See '%s --help'.", cmd.CommandPath()))
 }
 
-// action gives each error of a command its exit code. So an error without one
-// is cobra's, about the command line.
+// action checks a command's flags, runs it, and gives each of its errors an exit
+// code. So an error without one is about the command line.
 func action(run func(cmd *cobra.Command, args []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
+		if err := checkCombination(cmd.Flags()); err != nil {
+			return misuse(cmd, err)
+		}
 		if err := run(cmd, args); err != nil {
 			return exitFor(cmd.Context(), err)
 		}

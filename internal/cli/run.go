@@ -15,6 +15,8 @@ import (
 type runCommand struct {
 	acquiring
 	flags *pflag.FlagSet
+	name  string
+	argv  []string
 
 	shellText                     string
 	shared                        bool
@@ -42,6 +44,7 @@ unavailable, 75 lock lost, 126 cannot run, 127 not found, 128+N signal N.`,
   holdfast run -n nightly -c 'pg_dump app | gzip > app.gz'
   holdfast run -w 30 --limit 4 encoders ffmpeg -i in.mov out.mp4
   holdfast run --once 10m report ./report.sh    # in every host's crontab`,
+		Args: c.parse,
 		RunE: action(c.run),
 	}
 	cmd.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveDefault)
@@ -50,7 +53,7 @@ unavailable, 75 lock lost, 126 cannot run, 127 not found, 128+N signal N.`,
 	c.flags.StringVarP(&c.shellText, "command", "c", "", "run this `text` with $SHELL -c")
 	c.flags.BoolP("exclusive", "x", false, "take an exclusive lock (the default)")
 	c.flags.BoolVarP(&c.shared, "shared", "s", false, "take a shared lock, for reading")
-	c.flags.IntVar(&c.limit, "limit", 0, "let at most `N` hold the lock at once")
+	c.flags.Var(atLeast(1, &c.limit), "limit", "let at most `N` hold the lock at once")
 	c.flags.Var(&c.once, "once", "skip the command if a run that began within this long succeeded")
 	c.registerTaking(cmd, "how long the lock outlives a dead holder")
 	c.flags.Var(&c.grace, "grace", "the time between TERM and KILL (default TTL/10)")
@@ -60,30 +63,25 @@ unavailable, 75 lock lost, 126 cannot run, 127 not found, 128+N signal N.`,
 	c.flags.Var(&c.maxHold, "max-hold", "stop the command after this long")
 	c.flags.Var(&c.minHold, "min-hold", "keep the lock for at least this long, even if the command ends")
 	c.register(cmd)
-	cmd.MarkFlagsMutuallyExclusive("exclusive", "shared", "limit")
 	return cmd
 }
 
-func (c *runCommand) run(cmd *cobra.Command, args []string) error {
-	name, argv, err := c.parse(cmd, args)
-	if help, _ := c.flags.GetBool("help"); help {
-		return cmd.Help()
-	} else if err != nil {
-		return misuse(cmd, err)
+func (c *runCommand) run(cmd *cobra.Command, _ []string) error {
+	if !c.flags.Changed("grace") {
+		c.grace = c.ttl / 10
+	} else if c.grace >= c.ttl/2 {
+		return usagef("--grace %v must be below half of --ttl %v", &c.grace, &c.ttl)
 	}
-	path, err := process.Find(argv[0]) // now, not after an hour's wait
+	path, err := process.Find(c.argv[0]) // now, not after an hour's wait
 	if err != nil {
 		return err
 	}
-	if !c.flags.Changed("grace") {
-		c.grace = c.ttl / 10
-	}
-	j := newJob(process.Command{Path: path, Args: argv, Grace: time.Duration(c.grace), Leftovers: leeways[c.leftovers]})
+	j := newJob(process.Command{Path: path, Args: c.argv, Grace: time.Duration(c.grace), Leftovers: leeways[c.leftovers]})
 	if c.flags.Changed("stop-timeout") {
 		j.StopTimeout = max(time.Duration(c.stopTimeout), time.Nanosecond) // zero would be for ever
 	}
 
-	contender, err := c.contend(cmd, name, holdfast.WithGrace(j.Grace), holdfast.WithMaxHold(time.Duration(c.maxHold)), holdfast.WithObserver(j.observe))
+	contender, err := c.contend(cmd, c.name, holdfast.WithGrace(j.Grace), holdfast.WithMaxHold(time.Duration(c.maxHold)), holdfast.WithObserver(j.observe))
 	if err != nil {
 		return err
 	}
@@ -92,37 +90,40 @@ func (c *runCommand) run(cmd *cobra.Command, args []string) error {
 	return j.outcome(contender.take(func(wait ...holdfast.Option) error {
 		opts := append(c.kind(), wait...)
 		if !c.flags.Changed("once") {
-			return contender.locks.Do(contender.ctx, name, j.run, opts...)
+			return contender.locks.Do(contender.ctx, c.name, j.run, opts...)
 		}
-		ran, err := contender.locks.Once(contender.ctx, name, time.Duration(c.once), j.run, opts...)
+		ran, err := contender.locks.Once(contender.ctx, c.name, time.Duration(c.once), j.run, opts...)
 		if !ran && err == nil {
-			c.sayf("skipped: %q has run already", name)
+			c.sayf("skipped: %q has run already", c.name)
 		}
 		return err
 	}))
 }
 
 // parse takes over from cobra, which stopped at NAME.
-func (c *runCommand) parse(cmd *cobra.Command, args []string) (name string, argv []string, err error) {
+func (c *runCommand) parse(cmd *cobra.Command, args []string) error {
 	if len(args) == 0 {
-		return "", nil, errors.New("NAME is missing")
+		return errors.New("NAME is missing")
 	}
-	name, argv = args[0], args[1:]
-	if cmd.ArgsLenAtDash() < 0 || len(argv) > 0 && argv[0] == "--" {
-		if err := c.flags.Parse(argv); err != nil {
-			return "", nil, err
+	c.name, c.argv = args[0], args[1:]
+	if cmd.ArgsLenAtDash() < 0 || len(c.argv) > 0 && c.argv[0] == "--" {
+		err := c.flags.Parse(c.argv)
+		if help, _ := c.flags.GetBool("help"); help {
+			return pflag.ErrHelp
+		} else if err != nil {
+			return err
 		}
-		argv = c.flags.Args()
+		c.argv = c.flags.Args()
 	}
 	switch shell := c.flags.Changed("command"); {
-	case shell && len(argv) > 0:
-		return "", nil, fmt.Errorf("-c takes one argument, but %q follows it: quote the whole text", argv[0])
+	case shell && len(c.argv) > 0:
+		return fmt.Errorf("-c takes one argument, but %q follows it: quote the whole text", c.argv[0])
 	case shell:
-		argv = process.Shell(c.shellText)
-	case len(argv) == 0:
-		return "", nil, errors.New("COMMAND is missing: give NAME, then COMMAND or -c")
+		c.argv = process.Shell(c.shellText)
+	case len(c.argv) == 0:
+		return errors.New("COMMAND is missing: give NAME, then COMMAND or -c")
 	}
-	return name, argv, cmd.ValidateFlagGroups()
+	return nil
 }
 
 func (c *runCommand) kind() (opts []holdfast.Option) {
