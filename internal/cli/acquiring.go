@@ -26,6 +26,7 @@ type acquiring struct {
 func (a *acquiring) registerTaking(cmd *cobra.Command, ttlUsage string) {
 	flags := cmd.Flags()
 	flags.SortFlags = false
+	flags.SetNormalizeFunc(flockSpelling)
 	flags.BoolVarP(&a.nonblock, "nonblock", "n", false, "fail rather than wait")
 	flags.VarP(&a.wait, "wait", "w", "wait at most this long (default: for ever)")
 	flags.Var(&a.wait, "timeout", "the same as --wait")

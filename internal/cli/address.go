@@ -65,6 +65,7 @@ func parseAddress(text string) (*url.URL, error) {
 	if _, err := strconv.ParseUint(cmp.Or(u.Port(), "0"), 10, 16); err != nil {
 		return nil, errMalformedAddress
 	}
+	u.Scheme = strings.Replace(u.Scheme, "valkey", "redis", 1)
 	return u, nil
 }
 

@@ -29,7 +29,7 @@ func newRoot(version string) *cobra.Command {
 share, as flock(1) does on one machine.
 
 The server is --redis, else $HOLDFAST_REDIS, else $REDIS_URL, else ` + defaultAddress + `.
-A duration is seconds, as in 1.5, or has a unit, as in 1500ms, 2m or 24h.`,
+A duration is seconds, as in 1.5, or has a unit, as in 1500ms, 5min, 1h30m or 7d.`,
 		Example: `  holdfast demo                        # needs no server
   holdfast run nightly ./backup.sh     # wait for the lock, run, release
   holdfast status nightly              # who holds it, who waits`,

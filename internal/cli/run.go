@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"time"
@@ -63,6 +64,7 @@ unavailable, 75 lock lost, 126 cannot run, 127 not found, 128+N signal N.`,
 	c.flags.Var(&c.maxHold, "max-hold", "stop the command after this long")
 	c.flags.Var(&c.minHold, "min-hold", "keep the lock for at least this long, even if the command ends")
 	c.register(cmd)
+	registerFlockHabits(c.flags)
 	return cmd
 }
 
@@ -103,7 +105,7 @@ func (c *runCommand) run(cmd *cobra.Command, _ []string) error {
 // parse takes over from cobra, which stopped at NAME.
 func (c *runCommand) parse(cmd *cobra.Command, args []string) error {
 	if len(args) == 0 {
-		return errors.New("NAME is missing")
+		return cmp.Or(refuseFlockOnly(c.flags), errors.New("NAME is missing"))
 	}
 	c.name, c.argv = args[0], args[1:]
 	if cmd.ArgsLenAtDash() < 0 || len(c.argv) > 0 && c.argv[0] == "--" {
@@ -115,11 +117,16 @@ func (c *runCommand) parse(cmd *cobra.Command, args []string) error {
 		}
 		c.argv = c.flags.Args()
 	}
+	if err := refuseFlockOnly(c.flags); err != nil {
+		return err
+	}
 	switch shell := c.flags.Changed("command"); {
 	case shell && len(c.argv) > 0:
 		return fmt.Errorf("-c takes one argument, but %q follows it: quote the whole text", c.argv[0])
 	case shell:
 		c.argv = process.Shell(c.shellText)
+	case len(c.argv) == 0 && isDescriptor(c.name):
+		return errDescriptor
 	case len(c.argv) == 0:
 		return errors.New("COMMAND is missing: give NAME, then COMMAND or -c")
 	}
