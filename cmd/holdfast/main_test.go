@@ -30,6 +30,8 @@ type withTestEnv struct{ *testing.M }
 
 func (m withTestEnv) Run() int {
 	os.Setenv("HOLDFAST_REDIS", nowhere)
+	os.Unsetenv("HOLDFAST_PASSWORD_FILE")
+	os.Unsetenv("HOLDFAST_PREFIX")
 	os.Setenv("SHELL", "/bin/sh")
 	os.Setenv("GORACE", "atexit_sleep_ms=0 halt_on_error=1")
 	return m.M.Run()

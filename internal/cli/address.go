@@ -19,17 +19,23 @@ import (
 const (
 	defaultAddress = "127.0.0.1:6379"
 	sentinelPort   = "26379"
+	redisFlag      = "--redis"
 )
 
 // errMalformedAddress quotes nothing: in a malformed URL, any part may be a
 // piece of the password.
-var errMalformedAddress = errors.New("want HOST[:PORT], redis://[USER:PASSWORD@]HOST[:PORT][/DB], rediss://... or unix:///PATH, " +
-	"with any of / ? # % @ and space in a password percent-encoded")
+var errMalformedAddress = errors.New("it is malformed")
+
+const addressHint = "Write HOST[:PORT], redis://[USER:PASSWORD@]HOST[:PORT][/DB], rediss://... or unix:///PATH.\n" +
+	"In USER and PASSWORD, these must be percent-encoded: space, all but printable ASCII, and " + mustBeEncoded + "\n" +
+	"A password in --password-file needs no encoding."
+
+const mustBeEncoded = "\" # % / : < > ? @ [ \\ ] ^ ` { | }"
 
 // addresses returns the servers as the user gave them, and where they did.
 func (c *connection) addresses() (addresses []string, source string) {
 	if len(c.Addresses) > 0 {
-		return c.Addresses, "--redis"
+		return c.Addresses, redisFlag
 	}
 	for _, variable := range []string{"HOLDFAST_REDIS", "REDIS_URL"} {
 		value := os.Getenv(variable)
@@ -133,8 +139,9 @@ func (c *connection) withTLSFlags(config *tls.Config, serverName string) (*tls.C
 
 // badAddress blames source for err, unless err has found a flag to blame.
 func badAddress(source string, err error) error {
-	if blamed, ok := errors.AsType[*exit](err); ok {
+	var blamed *exit
+	if errors.As(err, &blamed) {
 		return blamed
 	}
-	return exitWith(exitUsage, fmt.Errorf("bad address in %s: %s", source, strings.TrimPrefix(err.Error(), "redis: ")), "")
+	return exitWith(exitUsage, fmt.Errorf("bad address in %s: %s", source, strings.TrimPrefix(err.Error(), "redis: ")), addressHint)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/url"
+	"os"
 	"strings"
 
 	"github.com/redis/go-redis/v9"
@@ -20,6 +21,9 @@ type connection struct {
 	Prefix, Suffix string
 	Sentinel       string
 	Quorum         bool
+
+	passwordFile passwordFile
+	Password     []byte // once it has been read: the file may be a pipe
 }
 
 // register adds the flags after those that cmd has.
@@ -34,12 +38,14 @@ func (c *connection) registerServer(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.StringArrayVar(&c.Addresses, "redis", nil, "the server's `URL` or HOST[:PORT] (default $HOLDFAST_REDIS, $REDIS_URL, "+defaultAddress+")")
+	flags.Var(&c.passwordFile, "password-file", "read the server's password from this file (default $"+passwordFileVariable+")")
 	flags.StringVar(&c.CA, "tls-ca", "", "use TLS, and trust the certificates in this PEM `file`")
 	flags.StringVar(&c.Cert, "tls-cert", "", "use TLS, with the client certificate in this PEM `file`")
 	flags.StringVar(&c.Key, "tls-key", "", "the PEM `file` with the client certificate's key")
-	flags.StringVar(&c.Prefix, "prefix", "", "`text` before the name in the lock's key")
+	flags.StringVar(&c.Prefix, "prefix", "", "`text` before the name in the lock's key (default $HOLDFAST_PREFIX)")
+	c.Prefix = os.Getenv("HOLDFAST_PREFIX") // as the flag's default, it would get into the man pages
 	flags.StringVar(&c.Sentinel, "sentinel", "", "each --redis is a Sentinel that watches this `master`")
-	for _, name := range []string{"tls-ca", "tls-cert", "tls-key"} {
+	for _, name := range []string{"password-file", "tls-ca", "tls-cert", "tls-key"} {
 		_ = cmd.MarkFlagFilename(name) // fails only for a flag that does not exist
 	}
 }
@@ -89,6 +95,9 @@ func (c *connection) configure() (*backend, error) {
 		if urls[i], err = parseAddress(address); err != nil {
 			return nil, badAddress(source, err)
 		}
+	}
+	if err := c.addPassword(urls, source); err != nil {
+		return nil, err
 	}
 	if c.Sentinel != "" {
 		opts, err := c.sentinelOptions(urls)

@@ -48,9 +48,10 @@ $HOLDFAST_REDIS and $REDIS_URL. Its keys start with ` + demoPrefix + ` and all e
 func runDemo(ctx context.Context, c connection) error {
 	kind := "Redis"
 	if len(c.Addresses) == 0 {
-		if c.Sentinel+c.CA+c.Cert != "" {
-			return usagef("--sentinel and the --tls flags need --redis")
+		if c.Sentinel+c.CA+c.Cert != "" || c.passwordFile.given {
+			return usagef("--sentinel, --password-file and the --tls flags need --redis")
 		}
+		os.Unsetenv(passwordFileVariable) // it is another server's
 		server, err := embedded.Start("127.0.0.1:0")
 		if err != nil {
 			return err

@@ -51,6 +51,9 @@ func (c *doctorCommand) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	for i := range findings {
+		findings[i].Detail = withoutPasswords(findings[i].Detail)
+	}
 	works := doctor.Works(findings)
 	if c.json {
 		err = printJSON(diagnosisJSON{Works: works, Findings: findings})

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"regexp"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -106,12 +105,8 @@ func finish(cmd *cobra.Command, err error) process.Result {
 	return end.Result
 }
 
-// credentials finds them in a URL that a message quotes, such as one typed in
-// the wrong place.
-var credentials = regexp.MustCompile(`(://)\S*(@)|(password=)[^\s&"]*`)
-
 // notef writes one line to stderr.
 func notef(format string, args ...any) {
 	text := strings.TrimPrefix(fmt.Sprintf(format, args...), "holdfast: ")
-	fmt.Fprintln(os.Stderr, "holdfast:", escape(credentials.ReplaceAllString(text, "$1$3***$2")))
+	fmt.Fprintln(os.Stderr, "holdfast:", escape(withoutPasswords(text)))
 }

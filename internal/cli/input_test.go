@@ -73,6 +73,16 @@ func TestMalformedAddressIsRefusedWithoutItsPassword(t *testing.T) {
 	}
 }
 
+func TestHintListsEveryCharacterThatBreaksACredential(t *testing.T) {
+	for r := '!'; r <= '~'; r++ {
+		text := "a" + string(r) + "z"
+		u, err := parseAddress("redis://" + text + ":" + text + "@db.example")
+		if intact := err == nil && u.User.Username() == text; !intact && !strings.ContainsRune(mustBeEncoded, r) {
+			t.Errorf("%q is not listed", r)
+		}
+	}
+}
+
 func TestDefaultAddressIsTheLastResort(t *testing.T) {
 	t.Setenv("HOLDFAST_REDIS", " ")
 	t.Setenv("REDIS_URL", "")

@@ -109,8 +109,10 @@ func (b *backend) remedy(err error) string {
 	var network *net.OpError
 	var refusal redis.Error
 	switch {
+	case redis.IsAuthError(err) && b.Password != nil:
+		return "Check the password file: all of it counts but a final newline. A user's name goes in the URL, as in redis://USER@HOST."
 	case redis.IsAuthError(err):
-		return "Give the right credentials, as in redis://USER:PASSWORD@HOST or redis://:PASSWORD@HOST."
+		return "Give the right credentials, as in redis://USER:PASSWORD@HOST or redis://:PASSWORD@HOST, or with --password-file."
 	case errors.As(err, &certificate):
 		return "Use a host name that the server's certificate has, and give its authority with --tls-ca."
 	case b.Sentinel != "":
