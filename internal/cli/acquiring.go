@@ -20,6 +20,8 @@ type acquiring struct {
 	wait, ttl         duration
 	conflictCode      int
 	owner             string
+	limit             int  // zero unless the lock is a semaphore
+	quietAtZero       bool // -E 0 silences the message
 	replicas          int
 }
 
@@ -31,7 +33,7 @@ func (a *acquiring) registerTaking(cmd *cobra.Command, ttlUsage string) {
 	flags.VarP(&a.wait, "wait", "w", "wait at most this long (default: for ever)")
 	flags.Var(&a.wait, "timeout", "the same as --wait")
 	a.conflictCode = exitHeld
-	flags.VarP(integer{&a.conflictCode, 0, math.MaxUint8}, "conflict-exit-code", "E", "the exit `code` when the lock is held; 0 also silences the message")
+	flags.VarP(integer{&a.conflictCode, 0, math.MaxUint8}, "conflict-exit-code", "E", "the exit `code` when the lock is held")
 	flags.Var(&a.ttl, "ttl", ttlUsage)
 	flags.StringVar(&a.owner, "owner", "", "the `label` that others see (default HOST:PID)")
 	registerReplicas(cmd, &a.replicas)
@@ -70,10 +72,13 @@ func (a *acquiring) contend(cmd *cobra.Command, name string, opts ...holdfast.Cl
 // rides out a server that cannot grant locks, and at the start the user should
 // hear of that at once.
 func (c *contender) take(acquire func(wait ...holdfast.Option) error) error {
+	var locked *holdfast.LockedError
 	err := acquire(holdfast.WithWait(0))
-	if locked, ok := errors.AsType[*holdfast.LockedError](err); ok && !c.nonblock && (!c.limited || c.wait > 0) {
-		c.sayf("%v; waiting", locked)
-		c.line.start(c.ctx, c.locks, locked)
+	if errors.As(err, &locked) && !c.nonblock && (!c.limited || c.wait > 0) {
+		if c.verbose {
+			notef("%v; waiting", c.explain(locked))
+		}
+		c.line.start(c.ctx, c.locks, locked, c.limit)
 		if c.limited {
 			err = acquire(holdfast.WithWait(time.Duration(c.wait)))
 		} else {
@@ -82,12 +87,12 @@ func (c *contender) take(acquire func(wait ...holdfast.Option) error) error {
 		c.line.close()
 	}
 	switch {
-	case !errors.Is(err, holdfast.ErrLocked) || c.ctx.Err() != nil:
+	case !errors.As(err, &locked) || c.ctx.Err() != nil:
 		return err
-	case c.conflictCode == 0 && !c.verbose:
+	case c.conflictCode == 0 && c.quietAtZero && !c.verbose:
 		return exitWith(0, nil, "")
 	}
-	return exitWith(c.conflictCode, err, "")
+	return exitWith(c.conflictCode, c.explain(locked), "")
 }
 
 func (c *contender) observe(event holdfast.Event) {

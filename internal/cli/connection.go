@@ -6,6 +6,7 @@ import (
 	"net/url"
 	"os"
 	"strings"
+	"unicode"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/spf13/cobra"
@@ -73,6 +74,9 @@ func (c *connection) open(ctx context.Context, name string, opts ...holdfast.Cli
 
 // connect is open without the lock client. It only checks opts.
 func (c *connection) connect(ctx context.Context, name string, opts ...holdfast.ClientOption) (*backend, error) {
+	warnOfStrayEnd("name", name)
+	warnOfStrayEnd("prefix", c.Prefix)
+	warnOfStrayEnd("suffix", c.Suffix)
 	b, err := c.configure()
 	if err != nil {
 		return nil, err
@@ -83,6 +87,14 @@ func (c *connection) connect(ctx context.Context, name string, opts ...holdfast.
 		return nil, err
 	}
 	return b, errors.Join(unused.Close(), b.probe(ctx, c.Prefix+name+c.Suffix))
+}
+
+// warnOfStrayEnd points out what a file with CRLF line ends, or a careless
+// paste, leaves on a part of a key.
+func warnOfStrayEnd(part, text string) {
+	if strings.TrimFunc(text, func(r rune) bool { return unicode.IsSpace(r) || !unicode.IsGraphic(r) }) != text {
+		notef("warning: the %s %q starts or ends with a space or an invisible character, so it means another lock than without", part, text)
+	}
 }
 
 // configure makes the clients, without any I/O.

@@ -21,14 +21,13 @@ type runCommand struct {
 
 	shellText                     string
 	shared                        bool
-	limit                         int
 	grace, maxHold, minHold, once duration
 	stopTimeout                   duration
 	leftovers                     leftovers
 }
 
 func newRun() *cobra.Command {
-	c := &runCommand{acquiring: acquiring{ttl: duration(defaultTTL)}}
+	c := &runCommand{acquiring: acquiring{ttl: duration(defaultTTL), quietAtZero: true}}
 	cmd := &cobra.Command{
 		Use:   "run [flags] NAME [--] COMMAND [ARG...]",
 		Short: "Run a command while holding a lock",
@@ -57,6 +56,7 @@ unavailable, 75 lock lost, 126 cannot run, 127 not found, 128+N signal N.`,
 	c.flags.Var(atLeast(1, &c.limit), "limit", "let at most `N` hold the lock at once")
 	c.flags.Var(&c.once, "once", "skip the command if a run that began within this long succeeded")
 	c.registerTaking(cmd, "how long the lock outlives a dead holder")
+	c.flags.Lookup("conflict-exit-code").Usage += "; 0 also silences the message"
 	c.flags.Var(&c.grace, "grace", "the time between TERM and KILL (default TTL/10)")
 	c.flags.Var(&c.stopTimeout, "stop-timeout", "send KILL this long after passing on INT or TERM (default: never)")
 	c.flags.Var(&c.leftovers, "leftovers", "wait for what the command leaves running, or stop it at once (default: after the grace)")

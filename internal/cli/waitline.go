@@ -11,7 +11,7 @@ import (
 type waitLine struct{ statusLine }
 
 // start redraws the line every second until it is closed.
-func (l *waitLine) start(ctx context.Context, locks *holdfast.Client, locked *holdfast.LockedError) {
+func (l *waitLine) start(ctx context.Context, locks *holdfast.Client, locked *holdfast.LockedError, limit int) {
 	began := time.Now()
 	holders := ownerText(holdfast.Holder{Owner: locked.Owner, Foreign: locked.Owner == ""})
 	go func() {
@@ -24,7 +24,7 @@ func (l *waitLine) start(ctx context.Context, locks *holdfast.Client, locked *ho
 				continue
 			}
 			if status, err := locks.Status(ctx, locked.Name); err == nil && len(status.Holders) > 0 {
-				holders = holdersText(status.Holders)
+				holders = occupancyText(status.Holders, limit)
 			}
 		}
 	}()
