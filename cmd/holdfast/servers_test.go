@@ -74,6 +74,21 @@ func TestFailedReleaseKeepsTheCommandsExitCode(t *testing.T) {
 	}
 }
 
+func TestOutageAfterTheCommandDoesNotRunItAgain(t *testing.T) {
+	t.Parallel()
+	server := testenv.NewServer(t)
+	proxy := testenv.NewProxy(t, server.Addr())
+	start(t, server.Addr(), "acquire", "--ttl", "1h", "job").exits(0)
+	p := start(t, proxy.Addr(), "run", "--verbose", "-w", "1h", "--once", "1h", "--ttl", "1h", "job", "-c", "echo ready; until [ -e end ]; do sleep 0.05; done")
+	p.expect("waiting")
+	start(t, server.Addr(), "revoke", "--force", "job").exits(0)
+	p.expect("ready")
+	proxy.Reject(testenv.Script, "LOADING the dataset")
+	p.touch("end")
+	p.exits(0)
+	p.expect("LOADING")
+}
+
 func TestDemoFailsOnAServerThatLosesLocks(t *testing.T) {
 	t.Parallel()
 	server := testenv.NewServer(t)

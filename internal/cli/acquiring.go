@@ -70,7 +70,8 @@ func (a *acquiring) contend(cmd *cobra.Command, name string, opts ...holdfast.Cl
 
 // take calls acquire to try, and if need be again to wait. A call that waits
 // rides out a server that cannot grant locks, and at the start the user should
-// hear of that at once.
+// hear of that at once. acquire may be called again after any error, so it must
+// return nil once it has started work.
 func (c *contender) take(acquire func(wait ...holdfast.Option) error) error {
 	var locked *holdfast.LockedError
 	err := acquire(holdfast.WithWait(0))
@@ -80,7 +81,7 @@ func (c *contender) take(acquire func(wait ...holdfast.Option) error) error {
 		}
 		c.line.start(c.ctx, c.locks, locked, c.limit)
 		if c.limited {
-			err = acquire(holdfast.WithWait(time.Duration(c.wait)))
+			err = rideOut(c.ctx, time.Duration(c.wait), func(left time.Duration) error { return acquire(holdfast.WithWait(left)) })
 		} else {
 			err = acquire()
 		}

@@ -89,17 +89,27 @@ func (c *runCommand) run(cmd *cobra.Command, _ []string) error {
 	}
 	defer contender.locks.Close()
 
-	return j.outcome(contender.take(func(wait ...holdfast.Option) error {
-		opts := append(c.kind(), wait...)
-		if !c.flags.Changed("once") {
-			return contender.locks.Do(contender.ctx, c.name, j.run, opts...)
+	var lockErr error
+	if err := contender.take(func(wait ...holdfast.Option) error {
+		if lockErr = c.runLocked(contender, j, append(c.kind(), wait...)); j.lease != nil {
+			return nil
 		}
-		ran, err := contender.locks.Once(contender.ctx, c.name, time.Duration(c.once), j.run, opts...)
-		if !ran && err == nil {
-			c.sayf("skipped: %q has run already", c.name)
-		}
+		return lockErr
+	}); err != nil {
 		return err
-	}))
+	}
+	return j.outcome(lockErr)
+}
+
+func (c *runCommand) runLocked(contender *contender, j *job, opts []holdfast.Option) error {
+	if !c.flags.Changed("once") {
+		return contender.locks.Do(contender.ctx, c.name, j.run, opts...)
+	}
+	ran, err := contender.locks.Once(contender.ctx, c.name, time.Duration(c.once), j.run, opts...)
+	if !ran && err == nil {
+		c.sayf("skipped: %q has run already", c.name)
+	}
+	return err
 }
 
 // parse takes over from cobra, which stopped at NAME.

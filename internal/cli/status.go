@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -58,7 +57,7 @@ func (c *statusCommand) follow(ctx context.Context, locks *holdfast.Client, name
 		if err == nil {
 			err = c.print(status)
 		}
-		if errors.Is(err, holdfast.ErrUnavailable) && !errors.Is(err, holdfast.ErrRejected) {
+		if isOutage(err) {
 			notef("%v; still watching", err)
 		} else if err != nil {
 			return err

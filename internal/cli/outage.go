@@ -1,0 +1,34 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/holdfast-go/holdfast"
+)
+
+// outagePause keeps a wait that fails at once from spinning.
+const outagePause = 250 * time.Millisecond
+
+// isOutage reports whether err may pass by itself.
+func isOutage(err error) bool {
+	return errors.Is(err, holdfast.ErrUnavailable) && !errors.Is(err, holdfast.ErrRejected)
+}
+
+// rideOut calls wait again, for the rest of limit, whenever the library has
+// given up on a server that is away.
+func rideOut(ctx context.Context, limit time.Duration, wait func(left time.Duration) error) error {
+	began := time.Now()
+	for left := limit; ; {
+		err := wait(left)
+		if left = limit - time.Since(began) - outagePause; !isOutage(err) || left <= 0 {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(outagePause):
+		}
+	}
+}
