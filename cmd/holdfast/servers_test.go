@@ -3,6 +3,7 @@
 package main
 
 import (
+	"runtime"
 	"strings"
 	"syscall"
 	"testing"
@@ -40,6 +41,52 @@ func TestRunOutlivesASentinelFailover(t *testing.T) {
 	forgotFlag := start(t, sentinel.Addrs()[0], "status", "job")
 	forgotFlag.exits(64)
 	forgotFlag.expect("add --sentinel")
+}
+
+func TestClusterRefusesAnotherDatabase(t *testing.T) {
+	t.Parallel()
+	// Only Valkey 9 lets a cluster have one. Other servers refuse it themselves.
+	config, code, message := []string{"--cluster-enabled", "yes"}, 69, "SELECT is not allowed|out of range"
+	if len(testenv.NewServer(t).Client().ConfigGet(t.Context(), "cluster-databases").Val()) > 0 {
+		config, code, message = append(config, "--cluster-databases", "16"), 64, "only database 0"
+	}
+	p := start(t, "redis://"+testenv.NewServer(t, config...).Addr()+"/3", "run", "job", "true")
+	p.exits(code)
+	p.expect(message)
+}
+
+func TestClusterNodeMustHaveACertificateForItsOwnAddress(t *testing.T) {
+	t.Parallel()
+	if runtime.GOOS != "linux" {
+		t.Skip("needs a second loopback address")
+	}
+	// The certificate is for localhost and 127.0.0.1.
+	node, files := testenv.NewTLSServer(t, "--cluster-enabled", "yes", "--tls-cluster", "yes", "--cluster-require-full-coverage", "no",
+		"--bind", "127.0.0.1", "127.0.0.2")
+	rdb, ctx := node.Client(), t.Context()
+	rdb.ClusterAddSlots(ctx, int(rdb.ClusterKeySlot(ctx, "job").Val()))
+	runWhenAnnouncedAs := func(ip string) *program {
+		rdb.ConfigSet(ctx, "cluster-announce-ip", ip)
+		testenv.Eventually(t, "the node to serve as "+ip, func() bool {
+			return strings.Contains(rdb.ClusterNodes(ctx).Val(), ip) && rdb.Del(ctx, "job").Err() == nil
+		})
+		return start(t, node.Addr(), "run", "--tls-ca", files.CA, "--tls-cert", files.Cert, "--tls-key", files.Key, "job", "true")
+	}
+	runWhenAnnouncedAs("127.0.0.1").exits(0)
+	p := runWhenAnnouncedAs("127.0.0.2")
+	p.exits(69)
+	p.expect(`certificate .* not 127\.0\.0\.2`)
+}
+
+func TestServerThatHangsUpOnHelloIsNamedAsSuch(t *testing.T) {
+	t.Parallel()
+	proxy := testenv.NewProxy(t, testenv.NewServer(t).Addr())
+	for range 50 { // each acts once, and go-redis tries several times
+		proxy.DropReply(testenv.Command("hello"))
+	}
+	p := start(t, proxy.Addr(), "status", "job")
+	p.exits(69)
+	p.expect(`hangs up on HELLO\n.*twemproxy`)
 }
 
 func TestServeIsEnoughForEveryCommand(t *testing.T) {

@@ -82,7 +82,7 @@ func (c *connection) serverOptions(u *url.URL) (*redis.Options, error) {
 		return nil, err
 	}
 	opts.DialerRetries = cmp.Or(opts.DialerRetries, 1) // the library retries, where that is right
-	opts.TLSConfig, err = c.withTLSFlags(opts.TLSConfig, u.Hostname())
+	opts.TLSConfig, err = c.withTLSFlags(opts.TLSConfig)
 	return opts, err
 }
 
@@ -103,20 +103,20 @@ func (c *connection) sentinelOptions(urls []*url.URL) (*redis.FailoverOptions, e
 		opts.Username, opts.Password = opts.SentinelUsername, opts.SentinelPassword
 	}
 	opts.DialerRetries = cmp.Or(opts.DialerRetries, 1)
-	opts.TLSConfig, err = c.withTLSFlags(opts.TLSConfig, "")
+	opts.TLSConfig, err = c.withTLSFlags(opts.TLSConfig)
 	return opts, err
 }
 
 // withTLSFlags adds the --tls flags to a URL's configuration; any of them turns
-// TLS on. With no serverName, each host is checked under its own name.
-func (c *connection) withTLSFlags(config *tls.Config, serverName string) (*tls.Config, error) {
+// TLS on.
+func (c *connection) withTLSFlags(config *tls.Config) (*tls.Config, error) {
 	if config == nil {
 		if c.CA == "" && c.Cert == "" {
 			return nil, nil
 		}
 		config = &tls.Config{}
 	}
-	config.ServerName = serverName
+	config.ServerName = "" // so each host is checked under its own name, a cluster's other nodes too
 	if c.CA != "" {
 		pem, err := os.ReadFile(c.CA)
 		if err != nil {

@@ -13,6 +13,11 @@ const (
 
 // joinCluster replaces the clients with one of the cluster that seed is in.
 func (b *backend) joinCluster(ctx context.Context, seed *redis.Client, key string) error {
+	for _, client := range b.clients {
+		if db := client.(*redis.Client).Options().DB; db != 0 {
+			return usagef("the address in %s names database %d, but on a cluster holdfast can use only database 0: keep locks apart with --prefix", b.source, db)
+		}
+	}
 	node := seed.Options()
 	opts := &redis.ClusterOptions{
 		Addrs:         []string{node.Addr},

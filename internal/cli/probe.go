@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"bufio"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -16,7 +17,10 @@ import (
 // probeTimeout is how long a server may take over its first answer.
 const probeTimeout = 4 * time.Second
 
-var errSilent = fmt.Errorf("no answer within %v", probeTimeout)
+var (
+	errSilent  = fmt.Errorf("no answer within %v", probeTimeout)
+	errNoHello = errors.New("it answers PING, but hangs up on HELLO")
+)
 
 // greeting is what one server said of itself.
 type greeting struct {
@@ -87,8 +91,29 @@ func serverMode(ctx context.Context, client redis.UniversalClient) (string, erro
 	if redis.HasErrorPrefix(err, "unknown command") || redis.HasErrorPrefix(err, "wrong number of arguments") {
 		return "", nil // a proxy, or the embedded server
 	}
+	if single, ok := client.(*redis.Client); ok && hungUp(err) && answersPing(ctx, single.Options()) {
+		return "", errNoHello
+	}
 	mode, _ := hello.Val()["mode"].(string)
 	return mode, err
+}
+
+func hungUp(err error) bool {
+	var network *net.OpError
+	return errors.Is(err, io.EOF) || errors.As(err, &network) && network.Op != "dial" && !network.Timeout()
+}
+
+// answersPing asks by hand, since go-redis opens every connection with HELLO.
+func answersPing(ctx context.Context, server *redis.Options) bool {
+	conn, err := server.Dialer(ctx, server.Network, server.Addr)
+	if err != nil {
+		return false
+	}
+	defer conn.Close()
+	_ = conn.SetDeadline(time.Now().Add(probeTimeout / 4))
+	_, _ = io.WriteString(conn, "*1\r\n$4\r\nPING\r\n")
+	reply, _ := bufio.NewReader(conn).ReadString('\n') // empty after any failure
+	return strings.HasPrefix(reply, "+PONG") || strings.HasPrefix(reply, "-NOAUTH")
 }
 
 func (b *backend) unreachable(failures []error) error {
@@ -106,7 +131,6 @@ func (b *backend) unreachable(failures []error) error {
 
 func (b *backend) remedy(err error) string {
 	var certificate *tls.CertificateVerificationError
-	var network *net.OpError
 	var refusal redis.Error
 	switch {
 	case redis.IsAuthError(err) && b.Password != nil:
@@ -115,9 +139,11 @@ func (b *backend) remedy(err error) string {
 		return "Give the right credentials, as in redis://USER:PASSWORD@HOST or redis://:PASSWORD@HOST, or with --password-file."
 	case errors.As(err, &certificate):
 		return "Use a host name that the server's certificate has, and give its authority with --tls-ca."
+	case errors.Is(err, errNoHello):
+		return "Some proxies, such as twemproxy, do that. Connect to Redis itself, or through a proxy that answers HELLO, if only with an error."
 	case b.Sentinel != "":
 		return "Check the Sentinels' addresses and the master's name."
-	case errors.Is(err, io.EOF), errors.As(err, &network) && network.Op != "dial" && !network.Timeout():
+	case hungUp(err):
 		return "The server hung up. If it speaks TLS, use rediss://; it may want --tls-cert and --tls-key too."
 	case errors.As(err, &refusal):
 		return ""
