@@ -89,6 +89,15 @@ func TestServerThatHangsUpOnHelloIsNamedAsSuch(t *testing.T) {
 	p.expect(`hangs up on HELLO\n.*twemproxy`)
 }
 
+func TestDoctorWarnsWhereOnlyScriptsLackPubsub(t *testing.T) {
+	t.Parallel()
+	// The relay gives clients the command back. Scripts cannot have it.
+	server := testenv.NewServer(t, "--rename-command", "pubsub", "hidden")
+	p := start(t, testenv.NewRenamingRelay(t, server.Addr(), "pubsub", "hidden"), "doctor")
+	p.exits(0)
+	p.expect(`warn +channels +waiters must poll`)
+}
+
 func TestServeIsEnoughForEveryCommand(t *testing.T) {
 	t.Parallel()
 	serve := start(t, nowhere, "serve", "--listen", "127.0.0.1:0")

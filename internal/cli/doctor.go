@@ -76,7 +76,7 @@ func (c *doctorCommand) examine(ctx context.Context) ([]doctor.Finding, error) {
 	}
 	findings, err := doctor.Examine(ctx, doctor.Patient{
 		Clients: b.clients, Labels: b.labels, NewLocks: b.newClient,
-		Name: name, Prefix: c.Prefix, TTL: time.Duration(c.ttl), Replicas: c.replicas,
+		Name: name, Key: c.Prefix + name + c.Suffix, Prefix: c.Prefix, TTL: time.Duration(c.ttl), Replicas: c.replicas,
 	})
 	if b.slotsHidden {
 		findings = append(findings, doctor.Finding{

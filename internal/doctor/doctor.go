@@ -42,6 +42,7 @@ type Patient struct {
 	NewLocks func(...holdfast.ClientOption) (*holdfast.Client, error)
 
 	Name     string // of a lock that nobody else uses
+	Key      string // of that lock
 	Prefix   string
 	TTL      time.Duration
 	Replicas int

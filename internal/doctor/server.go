@@ -146,30 +146,45 @@ func (s server) replicas() Finding {
 	return found(OK, "%d connected, and a lock waits for %d", connected, s.Replicas)
 }
 
-// channels does by hand what a hand-off does, since the library falls back to
-// polling without a word.
+// notifyScript does what a hand-off does. Some servers have these commands, but
+// not inside scripts.
+const notifyScript = `local listeners = redis.call('PUBSUB', 'NUMSUB', ARGV[1])[2]
+redis.call('PUBLISH', ARGV[1], '')
+return listeners`
+
+// channels tries a notice by hand, since the library falls back to polling without a word.
 func (s server) channels(ctx context.Context) Finding {
 	inboxes := s.Prefix + ":~hf:inbox:"
-	channel := inboxes + s.Name
-	subscription := s.rdb.Subscribe(ctx, channel)
-	defer subscription.Close()
-	_, err := subscription.ReceiveTimeout(ctx, checkTimeout)
-	if err == nil {
-		err = s.rdb.PubSubNumSub(ctx, channel).Err()
-	}
-	if err == nil {
-		err = s.rdb.Publish(ctx, channel, "").Err()
-	}
-	if err != nil {
+	if err := s.notify(ctx, inboxes+s.Name); err != nil {
 		return found(Warn, "waiters must poll, so hand-off is slower: %v", err).
-			remedy("Allow +subscribe +publish +pubsub|numsub and the channels &%s*.", inboxes)
+			remedy("Allow +subscribe +publish +pubsub|numsub and the channels &%s*, on a server whose scripts can use them.", inboxes)
 	}
 	return found(OK, "waiters are told at once")
 }
 
+func (s server) notify(ctx context.Context, channel string) error {
+	subscription := s.rdb.Subscribe(ctx, channel)
+	defer subscription.Close()
+	if _, err := subscription.ReceiveTimeout(ctx, checkTimeout); err != nil {
+		return err
+	}
+	if listeners, err := s.rdb.Eval(ctx, notifyScript, nil, channel).Int(); err != nil {
+		return err
+	} else if listeners == 0 {
+		return errors.New("a script does not see the subscriber")
+	}
+	_, err := subscription.ReceiveTimeout(ctx, checkTimeout/4)
+	return err
+}
+
+// scan sends what List does for each page. List itself would read the whole database.
 func (s server) scan(ctx context.Context) Finding {
-	if err := s.rdb.Scan(ctx, 0, "", 1).Err(); err != nil {
-		return found(Warn, "locks cannot be listed: %v", err).remedy("Allow +scan.")
+	err := s.rdb.ScanType(ctx, 0, "*", 1, "string").Err()
+	if err == nil {
+		err = s.rdb.GetRange(ctx, s.Key, 0, 0).Err()
+	}
+	if _, elsewhere := redis.IsMovedError(err); err != nil && !elsewhere {
+		return found(Warn, "locks cannot be listed: %v", err).remedy("Allow +scan +getrange.")
 	}
 	return found(OK, "locks can be listed")
 }

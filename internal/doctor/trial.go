@@ -12,6 +12,8 @@ import (
 	"github.com/holdfast-go/holdfast"
 )
 
+var errTwoHolders = errors.New("two clients held the lock at once")
+
 // trial is two clients that contend for one real lock.
 type trial struct {
 	name          string
@@ -62,6 +64,12 @@ func (t *trial) locking(ctx context.Context) Finding {
 		return failed(Fail, "renew", err)
 	}
 
+	if second, err := t.rival.TryAcquire(ctx, t.name); err == nil {
+		return failed(Fail, "try", errors.Join(errTwoHolders, second.Release(ctx)))
+	} else if !errors.Is(err, holdfast.ErrLocked) {
+		return failed(Fail, "try", err)
+	}
+
 	var granted time.Time
 	rivalDone := make(chan error, 1)
 	go func() {
@@ -69,7 +77,7 @@ func (t *trial) locking(ctx context.Context) Finding {
 			granted = time.Now()
 			switch {
 			case first.Err() == nil:
-				return errors.New("two clients held the lock at once")
+				return errTwoHolders
 			case second.Fence() <= first.Fence():
 				return errors.New("the fence did not grow")
 			}
