@@ -38,6 +38,8 @@ func (a *acquiring) registerTaking(cmd *cobra.Command, ttlUsage string) {
 	flags.StringVar(&a.owner, "owner", "", "the `label` that others see (default HOST:PID)")
 	registerReplicas(cmd, &a.replicas)
 	registerVerbose(cmd, &a.verbose)
+	under(waitFlags, flags, "nonblock", "wait", "timeout", "conflict-exit-code")
+	under(lockFlags, flags, "ttl", "owner", "replicas")
 }
 
 func registerReplicas(cmd *cobra.Command, replicas *int) {

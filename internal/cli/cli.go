@@ -45,6 +45,7 @@ A duration is seconds, as in 1.5, or has a unit, as in 1500ms, 5min, 1h30m or 7d
 		newStatus(), newList(), newRevoke(), newDoctor(),
 		newServe(), newDemo(), newDemoWorker(), newMan(),
 	)
+	setUpHelp(root)
 	return root
 }
 

@@ -32,6 +32,7 @@ func (c *connection) register(cmd *cobra.Command) {
 	c.registerServer(cmd)
 	cmd.Flags().BoolVar(&c.Quorum, "quorum", false, "each --redis is an independent server; lock on a majority")
 	cmd.Flags().StringVar(&c.Suffix, "suffix", "", "`text` after the name in the lock's key")
+	under(serverFlags, cmd.Flags(), "quorum", "suffix")
 }
 
 // registerServer leaves out the flags that the demo has no use for.
@@ -46,8 +47,9 @@ func (c *connection) registerServer(cmd *cobra.Command) {
 	flags.StringVar(&c.Prefix, "prefix", "", "`text` before the name in the lock's key (default $HOLDFAST_PREFIX)")
 	c.Prefix = os.Getenv("HOLDFAST_PREFIX") // as the flag's default, it would get into the man pages
 	flags.StringVar(&c.Sentinel, "sentinel", "", "each --redis is a Sentinel that watches this `master`")
+	under(serverFlags, flags, "redis", "password-file", "tls-ca", "tls-cert", "tls-key", "prefix", "sentinel")
 	for _, name := range []string{"password-file", "tls-ca", "tls-cert", "tls-key"} {
-		_ = cmd.MarkFlagFilename(name) // fails only for a flag that does not exist
+		_ = cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault)) // file names
 	}
 }
 

@@ -63,6 +63,8 @@ unavailable, 75 lock lost, 126 cannot run, 127 not found, 128+N signal N.`,
 	_ = cmd.RegisterFlagCompletionFunc("leftovers", cobra.FixedCompletions([]string{"wait", "kill"}, cobra.ShellCompDirectiveNoFileComp))
 	c.flags.Var(&c.maxHold, "max-hold", "stop the command after this long")
 	c.flags.Var(&c.minHold, "min-hold", "keep the lock for at least this long, even if the command ends")
+	under(lockFlags, c.flags, "exclusive", "shared", "limit", "once", "min-hold")
+	under(commandFlags, c.flags, "command", "grace", "stop-timeout", "leftovers", "max-hold")
 	c.register(cmd)
 	registerFlockHabits(c.flags)
 	return cmd
