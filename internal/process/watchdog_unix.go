@@ -120,7 +120,7 @@ func (w *watchdog) check() {
 		if f.ended() {
 			w.signalFamily(syscall.SIGKILL)
 		}
-		if !f.kill() {
+		if !f.kill() && f.ended() { // else the survivor may be the command, which we wait for
 			w.leftovers = Survived
 		}
 	}
