@@ -29,7 +29,7 @@ type ending struct {
 }
 
 var endings = map[string]ending{
-	"command ends":     {"1h", func(f family, _ string) { f.touch("end") }},
+	"command ends":     {"1h", func(f family, _ string) { f.askToEnd() }},
 	"TERM":             {"1h", func(f family, _ string) { f.signal(syscall.SIGTERM) }},
 	"revoked":          {"3", func(f family, addr string) { start(f.t, addr, "revoke", "job").exits(0) }},
 	"holdfast killed":  {"2", func(f family, _ string) { f.signal(syscall.SIGKILL) }},
@@ -120,7 +120,7 @@ func TestDescendantInOurOwnGroupIsKilledAlone(t *testing.T) {
 	server := testenv.NewServer(t)
 	const joins = `exec 9>alive; perl -e 'setpgrp 0, $ENV{GROUP} or die; $| = 1; print "ready\n"; sleep 90' & until [ -e end ]; do sleep 0.05; done`
 	f := watchFamily(prepare(t, server.Addr(), "sh", "-c", `GROUP=$$ holdfast run --grace 0.1 job -c "$0"; exit 3`, joins))
-	f.touch("end")
+	f.askToEnd()
 	f.isDeadWhenRivalAcquires(server)
 	f.exits(3)
 }

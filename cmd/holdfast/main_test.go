@@ -138,9 +138,10 @@ func (p *program) created(file string) bool {
 	return err == nil
 }
 
-func (p *program) touch(file string) {
+// askToEnd creates the file "end", which the tests' commands wait for.
+func (p *program) askToEnd() {
 	p.t.Helper()
-	if err := os.WriteFile(filepath.Join(p.Dir, file), nil, 0o644); err != nil {
+	if err := os.WriteFile(filepath.Join(p.Dir, "end"), nil, 0o644); err != nil {
 		p.t.Fatal(err)
 	}
 }

@@ -140,7 +140,7 @@ func TestOutageAfterTheCommandDoesNotRunItAgain(t *testing.T) {
 	start(t, server.Addr(), "revoke", "--force", "job").exits(0)
 	p.expect("ready")
 	proxy.Reject(testenv.Script, "LOADING the dataset")
-	p.touch("end")
+	p.askToEnd()
 	p.exits(0)
 	p.expect("LOADING")
 }

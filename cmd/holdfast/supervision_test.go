@@ -140,7 +140,7 @@ func TestGroupIsDeadBeforeARivalAcquires(t *testing.T) {
 		t.Parallel()
 		server := testenv.NewServer(t)
 		f := startFamily(t, server.Addr(), "--ttl", "1h", "--grace", "0.5", "-c", stubborn+"until [ -e end ]; do sleep 0.05; done")
-		f.touch("end")
+		f.askToEnd()
 		f.isDeadWhenRivalAcquires(server)
 		f.exits(0)
 		f.expect("they were stopped")
@@ -190,7 +190,7 @@ func TestOtherSignalsReachTheCommandAndSpareItsHelpers(t *testing.T) {
 		p.signal(sig)
 		p.expect("got " + name)
 	}
-	p.touch("end")
+	p.askToEnd()
 	p.exits(143)
 }
 
