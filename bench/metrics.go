@@ -56,12 +56,17 @@ func (m metric) spread(e *entry) (lowest, highest float64) {
 	return slices.Min(values), slices.Max(values)
 }
 
-// advantage is how many times better a's median is than b's.
+// advantage is how many times better a is than b: the median over the rounds, in each of which the two ran within
+// moments of each other. A ratio of medians would follow a machine whose speed drifts.
 func (m metric) advantage(a, b *entry) float64 {
 	if m.lowerIsBetter {
 		a, b = b, a
 	}
-	return m.median(a) / m.median(b)
+	ratios := m.values(a)
+	for round, value := range m.values(b) {
+		ratios[round] /= value
+	}
+	return median(ratios)
 }
 
 var english = message.NewPrinter(language.English)

@@ -58,7 +58,7 @@ func (r results) targetTable() *table {
 		}
 	}
 	for _, c := range r.comparisons {
-		add(c.title, c.targets(c))
+		add(c.title, append(c.targets(c), c.against(c.find(releaseName), rate, c.gainOnRelease)...))
 	}
 	if r.leases != nil {
 		add("Up to "+count(r.leases[1].size)+" leases", leaseTargets(r.leases[0], r.leases[1]))
