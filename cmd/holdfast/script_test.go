@@ -141,10 +141,10 @@ func startServers(ts *testscript.TestScript, _ bool, args []string) {
 	}
 }
 
-// server kill|freeze|thaw VAR
+// server kill|restart|freeze|thaw VAR
 func controlServer(ts *testscript.TestScript, _ bool, args []string) {
 	server := worldOf(ts).servers[args[1]]
-	map[string]func(){"kill": server.Kill, "freeze": server.Freeze, "thaw": server.Thaw}[args[0]]()
+	map[string]func(){"kill": server.Kill, "restart": server.Restart, "freeze": server.Freeze, "thaw": server.Thaw}[args[0]]()
 }
 
 // redis VAR COMMAND [ARG...] prints a server's reply.

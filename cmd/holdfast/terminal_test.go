@@ -228,3 +228,9 @@ func TestListShowsProgressAtATerminal(t *testing.T) {
 	c.expect(`\r +\rSTATE .*\n.* job\r\n`)
 	c.exits(0)
 }
+
+func TestWaiterAtATerminalSeesThatTheServerIsRecovering(t *testing.T) {
+	t.Parallel()
+	c := startOnTerminal(t, testenv.NewServer(t).Addr(), "holdfast", "run", "--recovery", "1h", "job", "true")
+	c.expect(`for "job": the server is recovering, and grants nothing for (59m|1h)`)
+}

@@ -53,6 +53,7 @@ func registerVerbose(cmd *cobra.Command, verbose *bool) {
 // contender is a connected client that is about to take a lock.
 type contender struct {
 	*acquiring
+	name    string
 	locks   *holdfast.Client
 	ctx     context.Context // ends with a signal
 	limited bool            // by --wait
@@ -61,7 +62,7 @@ type contender struct {
 
 // contend connects. The caller closes the contender's locks.
 func (a *acquiring) contend(cmd *cobra.Command, name string, opts ...holdfast.ClientOption) (*contender, error) {
-	c := &contender{acquiring: a, ctx: catchSignals(cmd), limited: cmd.Flags().Changed("wait") || cmd.Flags().Changed("timeout")}
+	c := &contender{acquiring: a, name: name, ctx: catchSignals(cmd), limited: cmd.Flags().Changed("wait") || cmd.Flags().Changed("timeout")}
 	opts = append(opts,
 		holdfast.WithTTL(time.Duration(a.ttl)), holdfast.WithOwner(a.owner),
 		holdfast.WithReplicas(a.replicas), holdfast.WithObserver(c.observe))
@@ -77,11 +78,12 @@ func (a *acquiring) contend(cmd *cobra.Command, name string, opts ...holdfast.Cl
 func (c *contender) take(acquire func(wait ...holdfast.Option) error) error {
 	var locked *holdfast.LockedError
 	err := acquire(holdfast.WithWait(0))
-	if errors.As(err, &locked) && !c.nonblock && (!c.limited || c.wait > 0) {
-		if c.verbose {
-			notef("%v; waiting", c.explain(locked))
+	if (errors.As(err, &locked) || errors.Is(err, holdfast.ErrRecovering)) && !c.nonblock && (!c.limited || c.wait > 0) {
+		if c.verbose && locked != nil {
+			err = c.explain(locked)
 		}
-		c.line.start(c.ctx, c.locks, locked, c.limit)
+		c.sayf("%v; waiting", err)
+		c.line.start(c.ctx, c.locks, c.name, c.limit)
 		if c.limited {
 			err = rideOut(c.ctx, time.Duration(c.wait), func(left time.Duration) error { return acquire(holdfast.WithWait(left)) })
 		} else {
@@ -103,6 +105,8 @@ func (c *contender) observe(event holdfast.Event) {
 	case holdfast.EventGranted:
 		c.line.close()
 		c.sayf("acquired %q after %v, with fence %d", event.Name, rounded(event.Elapsed), event.Fence)
+	case holdfast.EventRestored:
+		c.sayf("restored %q, which the server had lost", event.Name)
 	case holdfast.EventRenewFailed:
 		c.sayf("%v; trying again", event.Err)
 	case holdfast.EventReleased:

@@ -6,6 +6,7 @@ import (
 	"net/url"
 	"os"
 	"strings"
+	"time"
 	"unicode"
 
 	"github.com/redis/go-redis/v9"
@@ -23,6 +24,7 @@ type connection struct {
 	Sentinel       string
 	Quorum         bool
 
+	recovery     recoveryWindow
 	passwordFile passwordFile
 	Password     []byte // once it has been read: the file may be a pipe
 }
@@ -32,7 +34,8 @@ func (c *connection) register(cmd *cobra.Command) {
 	c.registerServer(cmd)
 	cmd.Flags().BoolVar(&c.Quorum, "quorum", false, "each --redis is an independent server; lock on a majority")
 	cmd.Flags().StringVar(&c.Suffix, "suffix", "", "`text` after the name in the lock's key")
-	under(serverFlags, cmd.Flags(), "quorum", "suffix")
+	cmd.Flags().Var(&c.recovery, "recovery", "grant nothing for this long after a restart or failover (default $"+recoveryVariable+")")
+	under(serverFlags, cmd.Flags(), "quorum", "suffix", "recovery")
 }
 
 // registerServer leaves out the flags that the demo has no use for.
@@ -101,6 +104,9 @@ func warnOfStrayEnd(part, text string) {
 
 // configure makes the clients, without any I/O.
 func (c *connection) configure() (*backend, error) {
+	if err := c.recovery.resolve(); err != nil {
+		return nil, err
+	}
 	addresses, source := c.addresses()
 	b := &backend{connection: c, source: source}
 	urls := make([]*url.URL, len(addresses))
@@ -137,6 +143,14 @@ func (b *backend) add(client redis.UniversalClient, label string) {
 }
 
 func (b *backend) newClient(opts ...holdfast.ClientOption) (*holdfast.Client, error) {
+	if window := time.Duration(b.recovery.duration); window > 0 {
+		opts = append(opts, holdfast.WithRecovery(window))
+	}
+	return b.newBareClient(opts...)
+}
+
+// newBareClient leaves out --recovery.
+func (b *backend) newBareClient(opts ...holdfast.ClientOption) (*holdfast.Client, error) {
 	opts = append(opts, holdfast.WithPrefix(b.Prefix), holdfast.WithSuffix(b.Suffix))
 	if b.Quorum {
 		return holdfast.NewQuorum(b.clients, opts...)

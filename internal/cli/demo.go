@@ -30,7 +30,8 @@ func newDemo() *cobra.Command {
 		Use:   "demo [flags]",
 		Short: "Watch the lock at work; needs no server",
 		Long: `Show, with real worker processes: updates lost without a lock, none lost with it,
-a killed holder replaced, and a paused holder's late write refused by its fence.
+a killed holder replaced, a paused holder's late write refused by its fence, and
+a holder that carries on when its server is wiped (always an embedded one).
 The exit code is 70 if a promise is broken.
 
 The demo starts a server of its own unless --redis names one; it ignores
@@ -41,6 +42,7 @@ $HOLDFAST_REDIS and $REDIS_URL. Its keys start with ` + demoPrefix + ` and all e
 		RunE: action(func(cmd *cobra.Command, _ []string) error { return runDemo(catchSignals(cmd), c) }),
 	}
 	c.registerServer(cmd)
+	c.recovery.given = true // the scene that needs it has its own
 	cmd.Flags().Lookup("redis").Usage = "use the server at this `URL` or HOST[:PORT]"
 	return cmd
 }
@@ -90,6 +92,7 @@ func newDemoWorker() *cobra.Command {
 			if err := json.Unmarshal([]byte(os.Getenv(demoConnection)), &c); err != nil {
 				return usagef("only 'holdfast demo' starts its workers")
 			}
+			c.recovery.given = true
 			signal.Ignore(os.Interrupt) // Ctrl-C is for the demo, which then ends its workers
 			b, err := c.connect(cmd.Context(), "")
 			if err != nil {

@@ -73,6 +73,9 @@ func (c *statusCommand) print(status holdfast.Status) error {
 	if c.watch {
 		fmt.Printf("\n%s\n", time.Now().Format(time.DateTime))
 	}
+	if status.Recovering > 0 {
+		fmt.Printf("%s; a holder may be missing here\n", recoveringText(status.Recovering))
+	}
 	if len(status.Holders)+len(status.Waiters) == 0 {
 		_, err := fmt.Printf("%q is free\n", status.Name)
 		return err

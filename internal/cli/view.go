@@ -9,10 +9,11 @@ import (
 
 // lockJSON and its parts are the output of --json. Their fields are permanent.
 type lockJSON struct {
-	Name    string       `json:"name"`
-	Held    bool         `json:"held"`
-	Holders []holderJSON `json:"holders"`
-	Waiters []waiterJSON `json:"waiters"`
+	Name         string       `json:"name"`
+	Held         bool         `json:"held"`
+	Holders      []holderJSON `json:"holders"`
+	Waiters      []waiterJSON `json:"waiters"`
+	RecoveringMS int64        `json:"recovering_ms,omitempty"`
 }
 
 type holderJSON struct {
@@ -35,6 +36,7 @@ type waiterJSON struct {
 
 func asJSON(status holdfast.Status) lockJSON {
 	lock := lockJSON{Name: status.Name, Held: len(status.Holders) > 0, Holders: []holderJSON{}, Waiters: []waiterJSON{}}
+	lock.RecoveringMS = status.Recovering.Milliseconds()
 	for _, h := range status.Holders {
 		holder := holderJSON{
 			Owner: h.Owner, Mode: h.Mode, Permits: h.Permits, Fence: h.Fence,

@@ -7,25 +7,25 @@ import (
 	"github.com/holdfast-go/holdfast"
 )
 
-// waitLine shows a person who holds the lock, and how long they have waited.
+// waitLine shows a person what they are waiting for, and how long they have.
 type waitLine struct{ statusLine }
 
 // start redraws the line every second until it is closed.
-func (l *waitLine) start(ctx context.Context, locks *holdfast.Client, locked *holdfast.LockedError, limit int) {
+func (l *waitLine) start(ctx context.Context, locks *holdfast.Client, name string, limit int) {
 	began := time.Now()
-	holders := ownerText(holdfast.Holder{Owner: locked.Owner, Foreign: locked.Owner == ""})
 	go func() {
-		for second := time.Tick(time.Second); ; {
-			l.showf("waiting %v for %q, held by %s", time.Since(began).Truncate(time.Second), locked.Name, holders)
-			if <-second; l.isClosed() {
-				return
-			}
+		var reason string
+		for second := time.Tick(time.Second); !l.isClosed(); <-second {
 			if !watched() {
 				continue
 			}
-			if status, err := locks.Status(ctx, locked.Name); err == nil && len(status.Holders) > 0 {
-				holders = occupancyText(status.Holders, limit)
+			switch status, _ := locks.Status(ctx, name); {
+			case status.Recovering > 0:
+				reason = ": " + recoveringText(status.Recovering)
+			case len(status.Holders) > 0:
+				reason = ", held by " + occupancyText(status.Holders, limit)
 			}
+			l.showf("waiting %v for %q%s", time.Since(began).Truncate(time.Second), name, reason)
 		}
 	}()
 }

@@ -20,11 +20,13 @@ type hand struct {
 
 	lease *holdfast.Lease // from orderHold until orderWrite
 	read  int             // the counter, as it was when lease was granted
+
+	restored chan holdfast.Event
 }
 
 // Work carries out Run's orders until there are no more.
 func Work(ctx context.Context, orders io.Reader, reports io.Writer, rdb redis.UniversalClient, locks *holdfast.Client) error {
-	h := &hand{rdb: rdb, locks: locks, reports: json.NewEncoder(reports)}
+	h := &hand{rdb: rdb, locks: locks, reports: json.NewEncoder(reports), restored: make(chan holdfast.Event, 1)}
 	decoder := json.NewDecoder(orders)
 	for outcome := (report{Kind: reportReady}); ; {
 		if err := h.reports.Encode(outcome); err != nil {
@@ -47,6 +49,8 @@ func (h *hand) carryOut(ctx context.Context, o order) (report, error) {
 	switch o.Do {
 	case orderHold:
 		return h.hold(ctx, o.stage)
+	case orderAwaitRestore:
+		return h.awaitRestore()
 	case orderWrite:
 		return h.write(ctx, o.stage)
 	default:
@@ -84,6 +88,13 @@ func (h *hand) increment(ctx context.Context, key string) error {
 }
 
 func (h *hand) hold(ctx context.Context, s stage) (_ report, err error) {
+	if s.Server != "" {
+		// These last as long as the worker.
+		h.locks, err = holdfast.New(redis.NewClient(&redis.Options{Addr: s.Server}), holdfast.WithRecovery(shortTTL), holdfast.WithObserver(h.observe))
+		if err != nil {
+			return report{}, err
+		}
+	}
 	h.lease, err = h.locks.TryAcquire(ctx, s.Lock, holdfast.WithTTL(shortTTL))
 	if errors.Is(err, holdfast.ErrLocked) {
 		if err := h.reports.Encode(report{Kind: reportWaiting}); err != nil {
@@ -113,4 +124,19 @@ func (h *hand) write(ctx context.Context, s stage) (done report, err error) {
 		return done, err
 	}
 	return done, nil
+}
+
+func (h *hand) observe(event holdfast.Event) {
+	if event.Kind == holdfast.EventRestored {
+		h.restored <- event // the server is wiped once
+	}
+}
+
+func (h *hand) awaitRestore() (report, error) {
+	select {
+	case event := <-h.restored:
+		return report{Kind: reportHeld, At: time.Now(), Fence: event.Fence}, nil
+	case <-h.lease.Context().Done():
+		return report{}, h.lease.Err()
+	}
 }

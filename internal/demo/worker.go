@@ -21,6 +21,7 @@ const (
 	orderCountLocked   orderKind = "count locked"
 	orderHold          orderKind = "hold"  // acquire, and read the counter
 	orderWrite         orderKind = "write" // write the counter with the fence, and release
+	orderAwaitRestore  orderKind = "await restore"
 
 	reportReady   reportKind = "ready"
 	reportWaiting reportKind = "waiting"

@@ -33,6 +33,8 @@ type Finding struct {
 	Verdict Verdict `json:"verdict"`
 	Detail  string  `json:"detail"`
 	Remedy  string  `json:"remedy"` // empty if there is nothing to do
+
+	forgets bool // a restart or a failover would lose locks
 }
 
 // Patient is what to examine, and how its user means to lock.
@@ -46,6 +48,7 @@ type Patient struct {
 	Prefix   string
 	TTL      time.Duration
 	Replicas int
+	Recovery time.Duration // zero if off
 }
 
 func (p Patient) quorum() bool { return len(p.Clients) > 1 }
@@ -66,7 +69,8 @@ func Examine(ctx context.Context, p Patient) ([]Finding, error) {
 		asking.Go(func() { results[i] = s.examine(ctx) })
 	}
 	asking.Wait()
-	return append(findings, slices.Concat(results...)...), ctx.Err()
+	findings = append(findings, slices.Concat(results...)...)
+	return append(findings, p.recovery(ctx, findings)), ctx.Err()
 }
 
 // Works reports whether locks work.

@@ -112,12 +112,15 @@ func (s server) eviction() Finding {
 }
 
 func (s server) persistence(ctx context.Context) Finding {
-	const remedy = "Set appendonly yes and appendfsync always, or keep a restarted server out of use for your longest TTL."
+	const remedy = "Lock with --recovery, or set appendonly yes and appendfsync always."
+	if s.Recovery > 0 {
+		return found(OK, "with --recovery, holders put back what a restart forgets")
+	}
 	switch s.info["aof_enabled"] {
 	case "":
 		return hidden("aof_enabled")
 	case "0":
-		return found(Warn, "no append-only file: a restart forgets held locks").remedy(remedy)
+		return found(Warn, "no append-only file: a restart forgets held locks").remedy(remedy).forgetting()
 	}
 	switch fsync := s.rdb.ConfigGet(ctx, "appendfsync").Val()["appendfsync"]; fsync {
 	case "":
@@ -125,7 +128,7 @@ func (s server) persistence(ctx context.Context) Finding {
 	case "always":
 		return found(OK, "an append-only file, with appendfsync always")
 	default:
-		return found(Warn, "appendfsync is %s: a power cut forgets the latest locks", fsync).remedy(remedy)
+		return found(Warn, "appendfsync is %s: a power cut forgets the latest locks", fsync).remedy(remedy).forgetting()
 	}
 }
 
@@ -139,9 +142,12 @@ func (s server) replicas() Finding {
 	case connected == 0:
 		return found(Warn, "none: locks are unavailable while this server is down").
 			remedy("Add a replica and Sentinel and lock with --replicas 1, or use --quorum.")
-	case s.Replicas < connected:
+	case s.Replicas == 0 && s.Recovery > 0:
+		return found(Warn, "%d connected, and a lock waits for none: a primary that has been replaced can go on granting", connected).
+			remedy("Lock with --replicas %d (WithReplicas in Go), or set min-replicas-to-write and lengthen --recovery by min-replicas-max-lag.", connected)
+	case s.Replicas < connected && s.Recovery == 0:
 		return found(Warn, "%d connected, and a lock waits for %d: a failover can forget it", connected, s.Replicas).
-			remedy("Lock with --replicas %d (WithReplicas in Go).", connected)
+			remedy("Lock with --replicas %d (WithReplicas in Go).", connected).forgetting()
 	}
 	return found(OK, "%d connected, and a lock waits for %d", connected, s.Replicas)
 }
