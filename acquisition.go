@@ -33,8 +33,8 @@ func (a *acquisition) run() (*Lease, error) {
 	if err := a.begin(); err != nil {
 		return nil, err
 	}
-	plan := a.plan(key)
-	return a.conclude(key, a.client.room.Wait(a.ctx, &plan, a.began))
+	outcome := a.client.room.Wait(a.ctx, a.plan(key), a.began)
+	return a.conclude(key, &outcome)
 }
 
 // begin fails if there is no use in asking.
@@ -50,8 +50,7 @@ func (a *acquisition) begin() error {
 }
 
 func (a *acquisition) plan(key string) waiting.Plan {
-	s := a.settings
-	plan := waiting.Plan{Request: s.request(key), Wait: s.wait, Grace: s.grace, Renews: s.autoRenew}
+	plan := a.settings.plan(key)
 	if a.client.observers != nil {
 		plan.OnWait = a.announceWait // on a copy, so that an acquisition that nobody observes stays off the heap
 	}

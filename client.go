@@ -38,6 +38,7 @@ type Client struct {
 	mu     sync.Mutex
 	closed chan struct{} // closed under mu
 	leases map[*Lease]struct{}
+	feeds  map[string]*feed // by name, while it is watched
 	// watchingClock says that a call of checkClock is pending.
 	watchingClock bool
 }
@@ -73,7 +74,7 @@ func NewQuorum(servers []redis.UniversalClient, opts ...ClientOption) (*Client, 
 }
 
 func newClient(opts []ClientOption) (*Client, error) {
-	c := &Client{defaults: defaultSettings(), closed: make(chan struct{}), leases: make(map[*Lease]struct{})}
+	c := &Client{defaults: defaultSettings(), closed: make(chan struct{}), leases: make(map[*Lease]struct{}), feeds: make(map[string]*feed)}
 	for _, opt := range opts {
 		if opt == nil {
 			return nil, invalid("an option is nil")
@@ -140,6 +141,8 @@ func (c *Client) isClosed() bool {
 	}
 }
 
+func (c *Client) key(name string) string { return c.prefix + name + c.suffix }
+
 // keyFor checks a name and returns its key.
 func (c *Client) keyFor(name string) (string, error) {
 	switch {
@@ -148,7 +151,7 @@ func (c *Client) keyFor(name string) (string, error) {
 	case len(name) > maxNameBytes:
 		return "", invalid(fmt.Sprintf("the lock's name has %d bytes, and may have %d", len(name), maxNameBytes))
 	}
-	key := c.prefix + name + c.suffix
+	key := c.key(name)
 	if strings.Contains(key, protocol.Reserved) {
 		return "", invalid(fmt.Sprintf("the key %q contains %q, which is reserved", key, protocol.Reserved))
 	}

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/holdfast-go/holdfast/internal/store"
+	"github.com/holdfast-go/holdfast/internal/validity"
+	"github.com/holdfast-go/holdfast/internal/waiting"
 )
 
 const maxGroupSize = 1000
@@ -20,8 +22,8 @@ type Group struct {
 	leases []*Lease
 }
 
-// AcquireAll waits for all of up to 1,000 locks. It takes them one by one in sorted order, so callers that
-// name them in any order cannot deadlock, and renews the ones that it has while it waits for the next.
+// AcquireAll waits for all of up to 1,000 locks. It waits for them in sorted order, and holds none beyond the one
+// that it waits for, so callers that name them in any order cannot deadlock. It renews those that it has meanwhile.
 // [WithWait] limits the whole wait; the other options apply to each lease from its own grant. If one is lost
 // meanwhile, the wait ends with [ErrLost]. After an error none is held.
 func (c *Client) AcquireAll(ctx context.Context, names []string, opts ...Option) (*Group, error) {
@@ -45,15 +47,7 @@ func (c *Client) AcquireAll(ctx context.Context, names []string, opts ...Option)
 	defer endWait()
 	defer context.AfterFunc(g.ctx, endWait)()
 
-	began := time.Now()
-	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
-		var lease *Lease
-		if lease, err = c.acquire(waitCtx, name, s.waitingSince(began)); err != nil {
-			break
-		}
-		lease.onEnd(g.end)
-		g.ctx, g.leases = &leaseContext{g.ctx, lease}, append(g.leases, lease)
-	}
+	err = c.takeInOrder(waitCtx, g, slices.Compact(slices.Sorted(slices.Values(names))), s)
 	if lost := g.Err(); lost != nil {
 		err = lost
 	}
@@ -63,6 +57,60 @@ func (c *Client) AcquireAll(ctx context.Context, names []string, opts ...Option)
 		return nil, err
 	}
 	return g, nil
+}
+
+func (g *Group) add(lease *Lease) {
+	lease.onEnd(g.end)
+	g.ctx, g.leases = &leaseContext{g.ctx, lease}, append(g.leases, lease)
+}
+
+// takeInOrder waits for one name, and then tries those after it all at once. Once that has failed it tries fewer,
+// so that a row of held names does not cost a try of the whole row for each.
+func (c *Client) takeInOrder(ctx context.Context, g *Group, names []string, s *settings) error {
+	for began, span := time.Now(), len(names); len(g.leases) < len(names); {
+		lease, err := c.acquire(ctx, names[len(g.leases)], s.waitingSince(began))
+		if err != nil {
+			return err
+		}
+		g.add(lease)
+		for rest := names[len(g.leases):]; len(rest) > 1; rest, span = names[len(g.leases):], 2*span {
+			if rest = rest[:min(span, len(rest))]; !c.takeFree(ctx, g, rest, s) {
+				span = 1
+				break
+			}
+		}
+	}
+	return nil
+}
+
+// takeFree tries names at once. It keeps those up to the first that it did not get, and reports whether that is all.
+func (c *Client) takeFree(ctx context.Context, g *Group, names []string, s *settings) bool {
+	asking, stopAsking := context.WithCancel(ctx)
+	defer stopAsking()
+	began, outcomes := time.Now(), make([]chan waiting.Outcome, len(names))
+	for i, name := range names {
+		outcomes[i] = make(chan waiting.Outcome, 1)
+		go func() { outcomes[i] <- c.room.Wait(asking, s.glance(c.key(name)), began) }()
+	}
+	var extras []store.Claim
+	for i, name := range names {
+		outcome := <-outcomes[i]
+		if outcome.Claim == nil || validity.CheckFresh(outcome.Sent, time.Now(), s.ttl, s.grace) != nil {
+			stopAsking()
+		}
+		if asking.Err() == nil {
+			a := acquisition{client: c, ctx: ctx, name: name, settings: s, began: began}
+			if lease, err := a.conclude(c.key(name), &outcome); err == nil {
+				g.add(lease)
+			} else {
+				stopAsking()
+			}
+		} else if outcome.Claim != nil {
+			extras = append(extras, outcome.Claim)
+		}
+	}
+	c.room.Undo(extras...)
+	return asking.Err() == nil
 }
 
 // waitingSince returns the settings with what is left of a wait that spans several acquisitions.

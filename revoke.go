@@ -39,9 +39,9 @@ type Revocation struct {
 
 // RevokeHolders revokes the holders that match, as [Client.Revoke] does, and returns them as they were just before.
 // It reads the holders once and acts on exactly those, so it cannot hit a successor. If none matches, it returns
-// none and no error.
+// none and no error. While the server recovers, that and Force give [ErrRecovering].
 func (c *Client) RevokeHolders(ctx context.Context, name string, r Revocation) ([]Holder, error) {
-	key, snapshot, err := c.snapshot(ctx, name)
+	key, snapshot, err := c.snapshot(ctx, name, store.HoldersOnly)
 	if err != nil {
 		return nil, err
 	}
@@ -52,6 +52,11 @@ func (c *Client) RevokeHolders(ctx context.Context, name string, r Revocation) (
 	holders := slices.DeleteFunc(snapshot.Holders, spared)
 	if len(holders) > 0 && protected(holders[0]) {
 		return nil, fmt.Errorf("%w, and cannot be revoked", &LockedError{Name: name, Remaining: holders[0].Remaining})
+	}
+
+	if snapshot.Recovering > 0 && (r.Force || len(holders) == 0) {
+		// A holder that has been freed, or is not back yet, would put its lock back.
+		return nil, recovering("revoke", name, snapshot.Recovering)
 	}
 
 	eviction := store.Eviction{Key: key, Force: r.Force}

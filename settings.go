@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/holdfast-go/holdfast/internal/store"
+	"github.com/holdfast-go/holdfast/internal/waiting"
 )
 
 // Mode is the way in which a lock is held. Different modes on one name conflict.
@@ -118,4 +119,15 @@ func (s *settings) request(key string) store.Request {
 		Mode: store.Mode(s.mode()), Permits: s.permits, Limit: s.limit, Replicas: s.replicas,
 		Queue: s.wait > 0, Job: s.job, Window: s.window,
 	}
+}
+
+func (s *settings) plan(key string) waiting.Plan {
+	return waiting.Plan{Request: s.request(key), Wait: s.wait, Grace: s.grace, Renews: s.autoRenew}
+}
+
+// glance is the plan of one quick try, for a caller that has another way to go on.
+func (s *settings) glance(key string) waiting.Plan {
+	plan := s.plan(key)
+	plan.Wait, plan.Request.Queue = time.Nanosecond, false // the shortest wait, which gives the server a second
+	return plan
 }

@@ -45,9 +45,10 @@ type Waiter struct {
 	Waited  time.Duration
 }
 
-// Status returns who holds a lock and who waits for it. It changes nothing.
+// Status returns who holds a lock and who waits for it. It changes nothing. With over 250 holders or waiters
+// it reads them in pages, and is not of one moment.
 func (c *Client) Status(ctx context.Context, name string) (Status, error) {
-	_, snapshot, err := c.snapshot(ctx, name)
+	_, snapshot, err := c.snapshot(ctx, name, store.Everything)
 	status := Status{Name: name, Holders: holdersOf(snapshot.Holders), Recovering: snapshot.Recovering}
 	for _, w := range snapshot.Waiters {
 		status.Waiters = append(status.Waiters, Waiter{Owner: w.Owner, Mode: Mode(w.Mode), Permits: w.Permits, Waited: w.Waited})
@@ -66,14 +67,14 @@ func holdersOf(grants []store.Holder) (holders []Holder) {
 	return holders
 }
 
-func (c *Client) snapshot(ctx context.Context, name string) (key string, _ store.Snapshot, err error) {
+func (c *Client) snapshot(ctx context.Context, name string, detail store.Detail) (key string, _ store.Snapshot, err error) {
 	if key, err = c.keyFor(name); err != nil {
 		return "", store.Snapshot{}, err
 	}
 	if c.isClosed() {
 		return "", store.Snapshot{}, ErrClosed
 	}
-	snapshot, fault := c.store.Status(ctx, key)
+	snapshot, fault := c.store.Status(ctx, key, detail)
 	if fault != nil {
 		err = failed("read", name, fault)
 	}

@@ -7,11 +7,10 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
-
-	"github.com/holdfast-go/holdfast"
 )
 
 func mustParse(t *testing.T, args string) config {
@@ -45,6 +44,7 @@ func readDoc(t *testing.T, docs, name string) string {
 func TestEveryWorkloadRunsAndReachesThePage(t *testing.T) {
 	t.Parallel()
 	cfg := mustParse(t, "-rounds 1 -duration 10ms -pool 8 -leases 20 -hold 20ms -waiters 5 -idle 20ms -write")
+	cfg.recovery = 2 * time.Second // the servers are new
 	cfg.docs = docsWith(t, "above\n"+beginMarker+"\nstale\n"+endMarker+"\nbelow\n")
 	var out strings.Builder
 	check(t, run(t, cfg, &out, io.Discard))
@@ -127,15 +127,13 @@ func TestALeaseThatTheServerDroppedCountsAsLost(t *testing.T) {
 	locks, closeAll, err := openHoldfast(d.addrs)
 	check(t, err)
 	defer closeAll()
-	var leases []*holdfast.Lease
-	for _, name := range []string{"kept", "dropped"} {
-		lease, err := locks.Acquire(t.Context(), name)
-		check(t, err)
-		leases = append(leases, lease)
+	leases := []mutex{&holdfastMutex{locks: locks, name: "kept"}, &holdfastMutex{locks: locks, name: "dropped"}}
+	for _, lease := range leases {
+		check(t, lease.acquire(t.Context()))
 	}
 	check(t, d.probes[0].Del(t.Context(), "dropped").Err())
-	if lost, err := releaseAll(t.Context(), leases); lost != 1 || err != nil {
-		t.Errorf("got %d lost and %v, want 1 and no error", lost, err)
+	if lost := releaseAll(t.Context(), leases); lost != 1 {
+		t.Errorf("got %d lost, want 1", lost)
 	}
 }
 
@@ -145,13 +143,13 @@ func TestTargetsAreJudgedByMediansAgainstTheBestPeerInEachFigure(t *testing.T) {
 		{contender{name: holdfastName}, []trial{
 			{rate: 1, p99Wait: 1, fairness: 0.98}, {rate: 200, p99Wait: 1, fairness: 0.98}, {rate: 900, p99Wait: 1, fairness: 1},
 		}},
-		{contender{name: "quick", peer: true}, []trial{{rate: 100, p99Wait: 50}}},
-		{contender{name: "steady", peer: true}, []trial{{rate: 10, p99Wait: 6.999}}},
-		{contender{name: "baseline"}, []trial{{rate: 1000, p99Wait: 0.1}}},
+		{contender{name: "quick", peer: true}, slices.Repeat([]trial{{rate: 100, p99Wait: 50}}, 3)},
+		{contender{name: "steady", peer: true}, slices.Repeat([]trial{{rate: 10, p99Wait: 6.999}}, 3)},
+		{contender{name: "baseline"}, slices.Repeat([]trial{{rate: 1000, p99Wait: 0.1}}, 3)},
 	}}
 	got := contendedTargets(c)
 	for i, want := range []target{
-		{"Pairs a second, against quick", "at least 2x", "2.00x", met},
+		{"Pairs a second, against quick", "", "2.00x", noTarget},
 		{"p99 wait, against steady", "at least 7x shorter", "6.99x shorter", missed},
 		{"Jain fairness", "at least 0.99", "0.980", missed},
 	} {

@@ -14,6 +14,8 @@ import (
 const (
 	leasesName  = "leases"
 	waitersName = "waiters"
+	crowdsName  = "crowds"
+	busName     = "bus"
 )
 
 // growth is how much larger the second size of a growth measurement is.
@@ -26,6 +28,7 @@ type config struct {
 	duration               time.Duration
 	poolSize               int
 	leases, waiters        int
+	recovery               time.Duration
 	hold, idle             time.Duration
 	write                  bool
 	docs                   string
@@ -33,11 +36,15 @@ type config struct {
 }
 
 func parseFlags(args []string, usage io.Writer) (config, error) {
-	cfg := config{command: strings.Join(append([]string{"go -C bench run ."}, args...), " "), docs: "../docs"}
+	command := "go -C bench run ."
+	if releaseCommit != "" {
+		command = "bench/with-release " + releaseCommit
+	}
+	cfg := config{command: strings.Join(append([]string{command}, args...), " "), docs: "../docs", recovery: ttl}
 	for _, w := range workloads {
 		cfg.workloads = append(cfg.workloads, w.name)
 	}
-	cfg.workloads = append(cfg.workloads, leasesName, waitersName)
+	cfg.workloads = append(cfg.workloads, leasesName, waitersName, crowdsName, busName)
 	for _, c := range contenders {
 		cfg.contenders = append(cfg.contenders, c.name)
 	}
@@ -51,7 +58,7 @@ func parseFlags(args []string, usage io.Writer) (config, error) {
 	flags.IntVar(&cfg.poolSize, "pool", 0, "go-redis pool size of the peers and the baseline (default a connection for each caller)")
 	flags.IntVar(&cfg.leases, "leases", 10_000, "hold this many leases, then ten times as many")
 	flags.DurationVar(&cfg.hold, "hold", time.Minute, "how long the leases are held")
-	flags.IntVar(&cfg.waiters, "waiters", 1_000, "queue this many waiters, then ten times as many")
+	flags.IntVar(&cfg.waiters, "waiters", 1_000, "queue this many waiters (and make crowds of as many), then ten times as many")
 	// A waiter calls every third of the TTL, so a window of another length would miscount the calls.
 	flags.DurationVar(&cfg.idle, "idle", (2 * ttl / 3).Round(time.Millisecond), "how long the waiters idle")
 	flags.BoolVar(&cfg.write, "write", false, "put the results in docs/"+pageFile+" and draw docs/"+chartFile)

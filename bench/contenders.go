@@ -12,6 +12,8 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/rueidis"
 	"github.com/redis/rueidis/rueidislock"
+
+	"github.com/holdfast-go/holdfast"
 )
 
 const (
@@ -22,6 +24,7 @@ const (
 
 const (
 	holdfastName    = "holdfast"
+	recoveryName    = "holdfast-recovery"
 	releaseName     = "release"
 	redsyncName     = "redsync"
 	redislockName   = "redislock"
@@ -41,6 +44,7 @@ type contender struct {
 
 var contenders = []contender{
 	{name: holdfastName, connect: connectHoldfast},
+	{name: recoveryName, connect: connectWithRecovery},
 	{name: redsyncName, peer: true, connect: pooled(redsyncMutexes)},
 	{name: "redsync-autopipeline", peer: true, needsSharing: true, connect: autoPipelined(redsyncMutexes)},
 	{name: redislockName, peer: true, connect: pooled(redislockMutexes)},
@@ -53,6 +57,7 @@ var contenders = []contender{
 type endpoint struct {
 	addrs    []string
 	poolSize int
+	recovery time.Duration // the window, and so the TTL, of the contender that has one
 }
 
 func (e endpoint) goRedis() redis.UniversalClient {
@@ -89,6 +94,11 @@ func autoPipelined(on func(redis.UniversalClient) mutexes) func(endpoint) (clien
 		}
 		return client{on(pipeliner), func() { rdb.Close() }}, nil
 	}
+}
+
+func connectWithRecovery(e endpoint) (client, error) {
+	locks, closeAll, err := openHoldfast(e.addrs, holdfast.WithRecovery(e.recovery), holdfast.WithTTL(e.recovery))
+	return client{func(name string) mutex { return &holdfastMutex{locks: locks, name: name} }, closeAll}, err
 }
 
 func redsyncMutexes(rdb redis.UniversalClient) mutexes {

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"runtime"
 	"slices"
@@ -10,8 +9,6 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
-
-	"github.com/holdfast-go/holdfast"
 )
 
 const (
@@ -21,6 +18,7 @@ const (
 
 // heldLeases is what it cost one client to keep many leases.
 type heldLeases struct {
+	contender  string
 	size, lost int
 	// These are beyond the goroutines that ran before the client was made.
 	usualGoroutines, peakGoroutines int
@@ -38,25 +36,25 @@ func (d deployment) backgroundDuring(idle func()) (background, error) {
 	return background{spent.scriptCalls / elapsed, spent.cpuSeconds / elapsed, spent.connections}, err
 }
 
-func holdLeases(d deployment, size int, hold time.Duration) (heldLeases, error) {
+func holdLeases(d deployment, entrant contender, size int, hold time.Duration) (heldLeases, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), hold+patience)
 	defer cancel()
-	leases := make([]*holdfast.Lease, size)
+	leases := make([]mutex, size)
 	bytesBefore, goroutinesBefore := liveBytes(), runtime.NumGoroutine()
-	locks, closeAll, err := openHoldfast(d.addrs)
+	locks, err := entrant.connect(endpoint{addrs: d.addrs})
 	if err != nil {
 		return heldLeases{}, err
 	}
-	defer closeAll()
-	err = inParallel(size, func(i int) (err error) {
-		leases[i], err = locks.Acquire(ctx, fmt.Sprint("lease:", i))
-		return err
+	defer locks.close()
+	err = inParallel(size, func(i int) error {
+		leases[i] = locks.mutex(fmt.Sprint("lease:", i))
+		return leases[i].acquire(ctx)
 	})
 	if err != nil {
 		return heldLeases{}, err
 	}
 
-	held := heldLeases{size: size}
+	held := heldLeases{contender: entrant.name, size: size}
 	var goroutines []int
 	held.background, err = d.backgroundDuring(func() {
 		start := time.Now()
@@ -72,22 +70,20 @@ func holdLeases(d deployment, size int, hold time.Duration) (heldLeases, error) 
 		return heldLeases{}, err
 	}
 	held.usualGoroutines, held.peakGoroutines = median(goroutines), slices.Max(goroutines)
-	held.lost, err = releaseAll(ctx, leases)
-	return held, err
+	held.lost = releaseAll(ctx, leases)
+	return held, nil
 }
 
 // releaseAll counts the leases that the client knew to be lost, or that the server no longer had.
-func releaseAll(ctx context.Context, leases []*holdfast.Lease) (int, error) {
+func releaseAll(ctx context.Context, leases []mutex) int {
 	var lost atomic.Int64
-	err := inParallel(len(leases), func(i int) error {
-		err := leases[i].Release(ctx)
-		if errors.Is(err, holdfast.ErrLost) {
+	_ = inParallel(len(leases), func(i int) error {
+		if leases[i].release(ctx) != nil {
 			lost.Add(1)
-			return nil
 		}
-		return err
+		return nil
 	})
-	return int(lost.Load()), err
+	return int(lost.Load())
 }
 
 func inParallel(n int, do func(i int) error) error {

@@ -15,6 +15,8 @@ type results struct {
 	comparisons []comparison
 	leases      []heldLeases
 	waiters     []queuedWaiters
+	crowds      []crowdRow
+	bus         []busRow
 }
 
 // A comparison is every contender's trials of one workload.
@@ -51,11 +53,22 @@ func measure(t testenv.T, cfg config, progress io.Writer) (results, error) {
 			return queueWaiters(deployments[oneServer], n, cfg.idle)
 		})
 	}
+	if err == nil && slices.Contains(cfg.workloads, busName) {
+		r.bus, err = measureBus(t, cfg, progress)
+	}
+	if err == nil && slices.Contains(cfg.workloads, crowdsName) {
+		r.crowds, err = measureCrowds(cfg, progress)
+	}
 	// Last, because the large heap that it leaves would change how often the others collect garbage.
 	if err == nil && slices.Contains(cfg.workloads, leasesName) {
 		r.leases, err = atBothSizes(leasesName, cfg.leases, progress, func(n int) (heldLeases, error) {
-			return holdLeases(deployments[oneServer], n, cfg.hold)
+			return holdLeases(deployments[oneServer], contenders[0], n, cfg.hold)
 		})
+		if err == nil && releaseCommit != "" {
+			var old heldLeases
+			old, err = holdLeases(deployments[oneServer], contenders[1], growth*cfg.leases, cfg.hold)
+			r.leases = append(r.leases, old)
+		}
 	}
 	return r, err
 }

@@ -25,6 +25,7 @@ var (
 	realPause   = metric{"Real pause", func(t trial) float64 { return t.pause }, seconds, true}
 	roundTrips  = metric{"Round trips a pair", func(t trial) float64 { return t.roundTrips }, decimals(2), true}
 	serverCPU   = metric{"Server CPU a pair", func(t trial) float64 { return t.serverCPU }, seconds, true}
+	busBytes    = metric{"Bus bytes a pair", func(t trial) float64 { return t.busBytes }, whole, true}
 	allocations = metric{"Allocations a pair", func(t trial) float64 { return t.allocations }, whole, true}
 )
 

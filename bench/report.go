@@ -47,7 +47,7 @@ func (r results) markdown() string {
 	for _, c := range r.comparisons {
 		text += c.table().String()
 	}
-	return text + r.leaseTable().String() + r.waiterTable().String() + r.setupTable().String()
+	return text + r.leaseTable().String() + r.waiterTable().String() + r.crowdTable().String() + r.busTable().String() + r.setupTable().String()
 }
 
 func (r results) targetTable() *table {
@@ -58,13 +58,16 @@ func (r results) targetTable() *table {
 		}
 	}
 	for _, c := range r.comparisons {
-		add(c.title, append(c.targets(c), c.against(c.find(releaseName), rate, c.gainOnRelease)...))
+		add(c.title, c.targets(c))
 	}
 	if r.leases != nil {
-		add("Up to "+count(r.leases[1].size)+" leases", leaseTargets(r.leases[0], r.leases[1]))
+		add("Up to "+count(r.leases[1].size)+" leases", leaseTargets(r.leases))
 	}
 	if r.waiters != nil {
 		add("Up to "+count(r.waiters[1].size)+" waiters", waiterTargets(r.waiters[0], r.waiters[1]))
+	}
+	if r.crowds != nil {
+		add("Crowds of up to "+count(growth*r.cfg.waiters), crowdTargets(r.crowds))
 	}
 	return t
 }
@@ -111,11 +114,11 @@ func (r results) leaseTable() *table {
 	t := &table{
 		heading: "Held leases",
 		note:    fmt.Sprintf("Held for %.3g s.", r.cfg.hold.Seconds()),
-		columns: append([]string{"Leases", "Lost", "Goroutines, median", "Goroutines, peak", "Bytes a lease"}, backgroundColumns...),
+		columns: append([]string{"Contender", "Leases", "Lost", "Goroutines, median", "Goroutines, peak", "Bytes a lease"}, backgroundColumns...),
 	}
 	for _, l := range r.leases {
 		t.add(append([]string{
-			count(l.size), count(l.lost), count(l.usualGoroutines), count(l.peakGoroutines), whole(l.bytesEach),
+			l.contender, count(l.size), count(l.lost), count(l.usualGoroutines), count(l.peakGoroutines), whole(l.bytesEach),
 		}, l.cells()...)...)
 	}
 	return t

@@ -28,18 +28,20 @@ const (
 // A deployment is the running servers of a topology.
 type deployment struct {
 	// addrs are for the contenders. The probes go straight to each server.
-	addrs  []string
-	probes []*redis.Client
+	addrs   []string
+	probes  []*redis.Client
+	servers []*testenv.Server
 }
 
 func deploy(t testenv.T, kind topology) deployment {
-	var servers []*testenv.Server
 	if kind == cluster {
-		servers = testenv.NewCluster(t).Nodes
-	} else {
-		servers = append(servers, testenv.NewServer(t))
+		return deployOn(t, kind, testenv.NewCluster(t).Nodes...)
 	}
-	var d deployment
+	return deployOn(t, kind, testenv.NewServer(t))
+}
+
+func deployOn(t testenv.T, kind topology, servers ...*testenv.Server) deployment {
+	d := deployment{servers: servers}
 	for _, server := range servers {
 		addr := server.Addr()
 		if kind == delayedServer {
@@ -68,14 +70,15 @@ func (d deployment) roundTrip() (time.Duration, error) {
 
 // usage is what the servers of a deployment say of themselves, added up.
 type usage struct {
-	cpuSeconds, reads, scriptCalls float64
+	cpuSeconds, reads, scriptCalls, busBytes float64
 	// connections leaves out the probes'.
 	connections float64
 }
 
 func (d deployment) usage() (usage, error) {
 	var total usage
-	for _, probe := range d.probes {
+	for i, probe := range d.probes {
+		written := bytesWritten(d.servers[i].PID()) // before the reply to INFO, which is not yet in its own count
 		info := probe.InfoMap(context.Background(), "all")
 		if err := info.Err(); err != nil {
 			return usage{}, err
@@ -88,6 +91,9 @@ func (d deployment) usage() (usage, error) {
 		}
 		total.cpuSeconds += number(info.Item("CPU", "used_cpu_sys")) + number(info.Item("CPU", "used_cpu_user"))
 		total.reads += number(info.Item("Stats", "total_reads_processed"))
+		if written > 0 {
+			total.busBytes += written - number(info.Item("Stats", "total_net_output_bytes"))
+		}
 		total.connections += number(info.Item("Clients", "connected_clients")) - 1
 		// The server's own total would count the commands inside scripts too.
 		for command, stats := range info.Val()["Commandstats"] {
@@ -114,6 +120,7 @@ func (d deployment) usageDuring(fn func() error) (usage, error) {
 	after, err := d.usage()
 	after.cpuSeconds -= before.cpuSeconds
 	after.reads -= before.reads + float64(len(d.probes)) // each INFO is a read too
+	after.busBytes -= before.busBytes
 	after.scriptCalls -= before.scriptCalls
 	return after, err
 }

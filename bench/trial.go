@@ -32,8 +32,8 @@ type trial struct {
 	// work and pause are the means of what they really took.
 	work, pause float64
 	// These are for each acquire-release pair.
-	roundTrips, serverCPU, allocations float64
-	stranded                           int
+	roundTrips, serverCPU, allocations, busBytes float64
+	stranded                                     int
 }
 
 // A witness sees every holder of one name.
@@ -97,7 +97,7 @@ func (c *caller) pair(ctx context.Context, w workload, asked time.Time) error {
 }
 
 func runTrial(w workload, entrant contender, d deployment, cfg config) (trial, error) {
-	at := endpoint{addrs: d.addrs, poolSize: cmp.Or(cfg.poolSize, w.callersPerClient())}
+	at := endpoint{addrs: d.addrs, poolSize: cmp.Or(cfg.poolSize, w.callersPerClient()), recovery: cfg.recovery}
 	callers := make([]*caller, w.callers)
 	var current client
 	var shared witness
@@ -186,6 +186,7 @@ func summarize(callers []*caller, elapsed time.Duration, spent usage, allocation
 		roundTrips:  spent.reads / pairs,
 		serverCPU:   spent.cpuSeconds / pairs,
 		allocations: float64(allocations) / pairs,
+		busBytes:    spent.busBytes / pairs,
 		stranded:    stranded,
 	}
 }

@@ -11,20 +11,24 @@ type workload struct {
 	// Otherwise they share one client, and each has a name of its own.
 	contended   bool
 	work, pause time.Duration
-	// gainOnRelease is the least that holdfast must make of an earlier release's rate.
-	gainOnRelease float64
-	targets       func(comparison) []target
+	targets     func(comparison) []target
 }
 
 var workloads = []workload{
-	{name: "distinct", title: "256 goroutines, different names", callers: 256, gainOnRelease: 0.95, targets: distinctTargets},
+	{name: "distinct", title: "256 goroutines, different names", callers: 256, targets: distinctTargets},
+	{name: "cluster", title: "256 goroutines, Cluster", topology: cluster, callers: 256, targets: clusterTargets},
 	{
-		name: "contended", title: "64 clients, one name", callers: 64, gainOnRelease: 0.95, targets: contendedTargets,
+		name: "contended", title: "64 clients, one name", callers: 64, targets: contendedTargets,
 		contended: true, work: 100 * time.Microsecond, pause: time.Millisecond,
 	},
-	{name: "single", title: "One caller, loopback", callers: 1, gainOnRelease: 0.95, targets: singleTargets},
-	{name: "distant", title: "One caller, 1 ms away", topology: delayedServer, callers: 1, gainOnRelease: 0.95, targets: distantTargets},
-	{name: "cluster", title: "256 goroutines, Cluster", topology: cluster, callers: 256, gainOnRelease: 0.95, targets: clusterTargets},
+	hotCluster,
+	{name: "single", title: "One caller, loopback", callers: 1, targets: singleTargets},
+	{name: "distant", title: "One caller, 1 ms away", topology: delayedServer, callers: 1, targets: distantTargets},
+}
+
+var hotCluster = workload{
+	name: "contended-cluster", title: "64 clients, one name, Cluster", topology: cluster, callers: 64, targets: hotClusterTargets,
+	contended: true, work: 100 * time.Microsecond, pause: time.Millisecond,
 }
 
 func (w workload) callersPerClient() int {

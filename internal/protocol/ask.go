@@ -7,7 +7,8 @@ import (
 	"github.com/holdfast-go/holdfast/internal/transport"
 )
 
-// Ask is part of [store.Claim]. Its script is lua/acquire.lua.
+// Ask is part of [store.Claim]. Its script is lua/acquire.lua. A first request, which usually finds the lock free,
+// tries a cheaper one before that: lua/acquire_brief.lua if it travels alone, else a batch script (batch.go).
 func (c *Claim) Ask(number int, listener store.Listener) {
 	(&askCall{taker: taker{Claim: c}, number: number, listener: listener}).send()
 }
@@ -16,6 +17,7 @@ type askCall struct {
 	taker
 	number   int
 	listener store.Listener
+	brief    bool // the form in which it was last sent
 }
 
 func (c *askCall) class() transport.Class { return transport.Class{Replicas: c.request.Replicas} }
@@ -30,8 +32,8 @@ func (c *askCall) isPlain() bool {
 func (c *askCall) Command(route transport.Route) transport.Command {
 	r, terms := &c.request, encode(c.request.Terms)
 	primary, opens := c.server.guard(route)
-	if c.isPlain() && !c.server.contention.recent() && isOpen(opens) {
-		keys, args := []string{r.Key, placesKey(r.Key), c.server.fenceKey(r.Key, route.Slotted)}, []string{c.id, terms.text, terms.ttl, primary}
+	if c.brief = c.isPlain() && !c.server.contention.recent() && isOpen(opens); c.brief {
+		keys, args := []string{r.Key, c.places, c.server.fenceKey(r.Key, route.Slotted)}, []string{c.id, terms.text, terms.ttl, primary}
 		if primary == "" {
 			args = args[:3]
 		}
@@ -40,7 +42,7 @@ func (c *askCall) Command(route transport.Route) transport.Command {
 	keys := c.server.scriptKeys(r.Key, route.Slotted)
 	var number, window, lastSuccess string
 	if r.Queue {
-		c.listen(c.listener)
+		c.expectNotices(c.listener) // before the request goes, since a hand-off can overtake its reply
 		number = strconv.Itoa(c.number)
 	}
 	if r.Job {
@@ -57,12 +59,12 @@ func (c *askCall) Finish(route transport.Route, result transport.Result) {
 		return
 	}
 	if needsMore(result) {
-		c.settle(result, false)
+		c.settle(result, c.request.Queue && !c.brief)
 		c.server.contention.note()
 		c.send()
 		return
 	}
-	answer := c.parse(route, result)
+	answer := c.parse(route, c.server.sweepIfAsked(c.Key(), result))
 	// Only a refusal that took no place is sure to have left nothing.
 	c.settle(result, result.Fault == nil && (answer.Verdict != store.Locked || c.request.Queue))
 	if answer.Fault == nil {
@@ -74,8 +76,7 @@ func (c *askCall) Finish(route transport.Route, result transport.Result) {
 	})
 }
 
-// granted finishes a call that a batch has served.
-func (c *askCall) granted(fence int64) {
+func (c *askCall) served(fence int64) {
 	c.settle(transport.Result{}, true)
 	c.listener.Hear(store.Answer{Verdict: store.Granted, Number: c.number, ID: c.id, Fence: fence})
 }
@@ -96,12 +97,12 @@ func (c *askCall) parse(route transport.Route, result transport.Result) store.An
 		c.server.contention.note()
 		c.firstSuccessSeen(lastSuccess)
 		if delivery == "missing" {
-			route.Inbox.Missing()
+			route.Inbox.Reopen()
 		}
 		answer.Verdict, answer.Refusal = store.Locked, &store.Refusal{
 			Owner: parseTerms(terms).Owner, Remaining: parseMillis(remaining), Change: parseMillis(change),
 			Position: int(parseInt(position)), Recovering: recovering,
-			Notified: delivery == "push" && (terms != "" || recovering), // a foreign holder's release is silent
+			Notified: delivery == "push", Silent: terms == "" && !recovering,
 		}
 	default:
 		answer.Fault = unexpected(reply)

@@ -13,13 +13,14 @@ import (
 
 // A Claim is a [store.Claim]: it owns one id on one server.
 //
-// A request that can take the lock may reach the server after its caller has left. This file is the one place
-// that deals with that. Such a request reports to depart and settle. If one is unsettled when the claim ends, or
+// A request that can take the lock may reach the server after its caller has left. So each such
+// request is a taker, which reports here when it departs and when it settles. If one is unsettled when the claim ends, or
 // its fate is unknown, the release bars the id, and the server refuses it for a while.
 type Claim struct {
 	server  *Server
 	id      string
 	request store.Request
+	places  string // the key that exists while anybody waits, which every acquire and release names
 
 	mu        sync.Mutex
 	unsettled int  // requests that have departed and have no outcome yet
@@ -29,6 +30,7 @@ type Claim struct {
 	settled   chan struct{} // made by End if any are unsettled, and closed when none is
 
 	listener    store.Listener // set while the claim gets notices
+	granted     bool           // from then on, no request decides who listens
 	lastSuccess string         // of a run-once job, at the first refusal
 }
 
@@ -40,7 +42,7 @@ func NewID() string { return rand.Text() }
 
 // OpenAs is Open for a claim that has the same id on other servers.
 func (s *Server) OpenAs(id string, request store.Request) *Claim {
-	return &Claim{server: s, id: id, request: request}
+	return &Claim{server: s, id: id, request: request, places: placesKey(request.Key)}
 }
 
 // Attach is part of [store.Store].
@@ -48,7 +50,9 @@ func (s *Server) Attach(id string, request store.Request) store.Claim { return s
 
 // AttachAs is Attach for a quorum.
 func (s *Server) AttachAs(id string, request store.Request) *Claim {
-	return &Claim{server: s, id: id, request: request, touched: true}
+	c := s.OpenAs(id, request)
+	c.touched = true
+	return c
 }
 
 // Key makes a claim's calls go to the lock's node.
@@ -64,10 +68,13 @@ type taker struct {
 func (t *taker) Depart() bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.departed = !t.ended; t.departed {
+	if !t.ended && !t.departed {
+		// Of two requests that are out at once, the slower may take the lock anew after the lease has been lost.
+		t.doubtful = t.doubtful || t.unsettled > 0
+		t.departed = true
 		t.unsettled++
 	}
-	return t.departed
+	return !t.ended
 }
 
 // settle records the request's outcome. kept says that by its reply the server has something for the id.
@@ -103,18 +110,22 @@ func (c *Claim) End(ending store.Ending) (store.Standing, *store.Fault) {
 
 	standing, resent, fault := c.release(ending)
 	if overtakes && !again {
-		// The same release after the last outcome lifts a bar that is no longer needed, and undoes a request
-		// that outlasted it.
-		c.server.Tasks.Go(func() {
-			<-c.settled
-			ending.Valid = false
-			_, _, _ = c.release(ending)
-		})
+		c.releaseWhenSettled(ending)
 	}
 	if standing == store.Gone && (resent || again) {
 		standing = store.GoneOnResend
 	}
 	return standing, fault
+}
+
+// releaseWhenSettled repeats the release after the last outcome. That lifts a bar that is no longer needed, and
+// undoes a request that outlasted it.
+func (c *Claim) releaseWhenSettled(ending store.Ending) {
+	ending.Valid = false
+	c.server.Tasks.Go(func() {
+		<-c.settled
+		_, _, _ = c.release(ending)
+	})
 }
 
 func (c *Claim) release(ending store.Ending) (standing store.Standing, resent bool, fault *store.Fault) {

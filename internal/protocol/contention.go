@@ -23,7 +23,7 @@ func (c *contention) recent() bool {
 	return last != 0 && time.Now().Unix()-last < memorySeconds
 }
 
-// needsMore reports whether a brief call has changed nothing, and must be sent in full.
+// needsMore reports whether a call has to be sent again: in full after the brief form, or to finish its work.
 func needsMore(result transport.Result) bool {
 	return result.Fault == nil && len(result.Reply) == 1 && result.Reply[0] == "more"
 }

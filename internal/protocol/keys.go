@@ -25,12 +25,21 @@ func (s *Server) scriptKeys(key string, slotted bool) []string {
 		sideKey(key, "queue"), sideKey(key, "requests"), sideKey(key, "holders"), sideKey(key, "shares")}
 }
 
+// allKeys adds the record of a run-once job.
+func (s *Server) allKeys(key string, slotted bool) []string {
+	return append(s.scriptKeys(key, slotted), sideKey(key, recordKind))
+}
+
 // fenceKey is one key for all of a prefix's locks, or one for each slot where a script's keys must share one.
 func (s *Server) fenceKey(key string, slotted bool) string {
-	if !slotted || slot(s.fence) == slot(key) {
+	if !slotted {
 		return s.fence
 	}
-	return padToSlot(s.fence+":", slot(key))
+	own := slot(key)
+	if own == slot(s.fence) {
+		return s.fence
+	}
+	return s.fence + ":" + string(pad(crc16(crc16(0, s.fence), ":"), own)[:])
 }
 
 // QuoteGlob returns the Redis pattern that matches just text.

@@ -175,6 +175,9 @@ func (m *lockMachine) evictHolders(t *rapid.T, force bool) {
 	for _, holder := range m.drawRelease(t).status(t).Holders {
 		eviction.Grants = append(eviction.Grants, holder.Grant)
 	}
+	if len(eviction.Grants) == 0 {
+		return
+	}
 	m.send(t, func(t *rapid.T) {
 		m.drawRelease(t).evict(t, eviction)
 		m.model.evict(seen, force)
@@ -264,7 +267,7 @@ func (m *lockMachine) checkHolders(t *rapid.T, got []store.Holder) {
 			Foreign: g.foreign, Revoked: g.revoked, Cooling: g.cooling,
 		}
 		if i < len(got) {
-			want[i].Grant = got[i].Grant
+			want[i].Grant, want[i].Limit, want[i].Held = got[i].Grant, got[i].Limit, got[i].Held
 		}
 		// An exclusive lock's time is its key's TTL, which runs on the real clock.
 		if g.Mode == store.Exclusive && i < len(got) && got[i].Remaining > 0 {

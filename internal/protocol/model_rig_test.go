@@ -123,7 +123,7 @@ func (r *modelRig) evict(t modelT, eviction store.Eviction) {
 }
 
 func (r *modelRig) status(t modelT) store.Snapshot {
-	snapshot, fault := r.server.Status(t.Context(), machineKey)
+	snapshot, fault := r.server.Status(t.Context(), machineKey, store.Everything)
 	mustAnswer(t, fault)
 	return snapshot
 }

@@ -6,13 +6,29 @@ import (
 	"github.com/holdfast-go/holdfast/internal/store"
 )
 
-// listen has the notices for the claim's id passed on, until the claim ends.
-func (c *Claim) listen(listener store.Listener) {
+// How a waiter comes to be told of its turn: its first refusal says that the server sees no subscription, which
+// makes the transport open the client's inbox. Once that is open, every waiter is nudged. It asks again, now
+// naming the inbox, and the server keeps that with its place. The holder's release publishes the hand-off there.
+
+// expectNotices has the notices for a waiter's id passed on.
+func (c *Claim) expectNotices(listener store.Listener) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.ended {
-		return
+	if !c.ended && !c.granted {
+		c.startListening(listener)
 	}
+}
+
+// Accept is part of [store.Claim].
+func (c *Claim) Accept() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.granted = true
+	c.stopListening()
+}
+
+// startListening is called with c.mu held.
+func (c *Claim) startListening(listener store.Listener) {
 	if c.listener == nil {
 		c.server.transport.Listen(c.id, c)
 	}

@@ -73,8 +73,6 @@ type staleCall struct {
 	repeated bool
 }
 
-func (*staleCall) Depart() bool { return true } // it has, already
-
 func (c *staleCall) Finish(route transport.Route, result transport.Result) {
 	const maxTries = 3
 	c.repeated = c.repeated || result.Repeated

@@ -34,7 +34,7 @@ func (c *releaseCall) Command(route transport.Route) transport.Command {
 	var token, window string
 	if c.isDeletion() {
 		if token = FormatToken(c.ending.Token); !c.server.contention.recent() {
-			return transport.Command{Script: releaseBriefScript, Keys: []string{key, placesKey(key)}, Args: []string{token}}
+			return transport.Command{Script: releaseBriefScript, Keys: []string{key, c.places}, Args: []string{token}}
 		}
 	}
 	fence, anyFence, worked := strconv.FormatInt(c.ending.Token.Fence, 10), yesOrNo(c.ending.AnyFence || !c.worked()), yesOrNo(c.worked())
@@ -70,10 +70,12 @@ func (c *releaseCall) Finish(route transport.Route, result transport.Result) {
 	case c.migration != nil && !c.worked():
 		c.done("", c.migration) // a place or a share may be left
 	default:
-		standing, fault := parseStanding(result)
+		standing, fault := parseStanding(c.server.sweepIfAsked(c.Key(), result))
 		if standing == store.Gone && c.repeated {
 			standing = store.GoneOnResend
 		}
 		c.done(standing, fault)
 	}
 }
+
+func (c *releaseCall) served(int64) { c.done(store.Held, nil) }

@@ -28,20 +28,23 @@ func (c *renewCall) class() transport.Class {
 
 func (c *renewCall) Depart() bool { return !c.hasEnded() && (c.Wanted == nil || c.Wanted()) }
 
+// isGuarded reports whether the script has to look at the recovery window.
+func (c *renewCall) isGuarded() bool { return c.server.Recovery > 0 && c.ValidUntil.IsZero() }
+
 func (c *renewCall) args() []string {
 	return []string{c.id, strconv.FormatInt(c.Token.Fence, 10), millis(c.TTL)}
 }
 
 func (c *renewCall) Command(route transport.Route) transport.Command {
-	args := c.args()
-	if c.server.Recovery > 0 && c.ValidUntil.IsZero() {
+	key, args := c.Key(), c.args()
+	if c.isGuarded() {
 		primary, opens := c.server.guard(route)
 		args = append(args, primary, opens)
 	}
 	if c.Token.Share {
-		return transport.Command{Script: renewShareScript, Keys: c.server.scriptKeys(c.Key(), route.Slotted), Args: args}
+		return transport.Command{Script: renewShareScript, Keys: []string{key, sideKey(key, "holders"), sideKey(key, "shares")}, Args: args}
 	}
-	return transport.Command{Script: renewScript, Keys: []string{c.Key()}, Args: args}
+	return transport.Command{Script: renewScript, Keys: []string{key}, Args: args}
 }
 
 func (c *renewCall) Finish(route transport.Route, result transport.Result) {
@@ -55,6 +58,8 @@ func (c *renewCall) Finish(route transport.Route, result transport.Result) {
 	}
 	c.report(standing, fault)
 }
+
+func (c *renewCall) served(int64) { c.done(store.Held, nil) }
 
 func (c *renewCall) report(standing store.Standing, fault *store.Fault) {
 	if fault == nil {

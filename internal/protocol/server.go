@@ -87,7 +87,7 @@ func (q query) Finish(route transport.Route, result transport.Result) {
 func (s *Server) run(ctx context.Context, script *transport.Script, key string, args ...string) ([]string, *store.Fault) {
 	command := func(route transport.Route) transport.Command {
 		primary, opens := s.guard(route)
-		return transport.Command{Script: script, Keys: s.scriptKeys(key, route.Slotted), Args: append([]string{primary, opens}, args...)}
+		return transport.Command{Script: script, Keys: s.allKeys(key, route.Slotted), Args: append([]string{primary, opens}, args...)}
 	}
 	reply, _, fault := retry.Do(ctx, retry.Briefly, func(done func([]string, *store.Fault)) {
 		s.transport.Send(transport.Class{}, query{s, key, command, func(_ transport.Route, result transport.Result) {
@@ -104,7 +104,7 @@ func (s *Server) explain(key string, fault *store.Fault, then func(*store.Fault)
 		return
 	}
 	command := func(route transport.Route) transport.Command {
-		return transport.Command{Script: misfitScript, Keys: append(s.scriptKeys(key, route.Slotted), sideKey(key, recordKind))}
+		return transport.Command{Script: misfitScript, Keys: s.allKeys(key, route.Slotted)}
 	}
 	s.transport.Send(transport.Class{}, query{s, key, command, func(_ transport.Route, result transport.Result) {
 		named := *fault

@@ -4,43 +4,77 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/holdfast-go/holdfast/internal/store"
 )
 
-// Status is part of [store.Store].
-func (s *Server) Status(ctx context.Context, key string) (store.Snapshot, *store.Fault) {
-	reply, fault := s.run(ctx, statusScript, key)
-	const rowLength = 6
-	if fault == nil && len(reply)%rowLength != 1 {
-		fault = unexpected(reply)
+// Where a page of the status script starts.
+const firstPage, noPage = "-inf", ""
+
+// Status is part of [store.Store]. A long list takes several calls, between which it may change.
+func (s *Server) Status(ctx context.Context, key string, detail store.Detail) (store.Snapshot, *store.Fault) {
+	const headerLength, rowLength = 5, 7
+	var snapshot store.Snapshot
+	holdersFrom, waitersFrom := firstPage, firstPage
+	if detail == store.HoldersOnly {
+		waitersFrom = noPage
 	}
-	if fault != nil {
-		return store.Snapshot{}, fault
-	}
-	snapshot := store.Snapshot{Recovering: parseMillis(reply[0])}
-	for row := range slices.Chunk(reply[1:], rowLength) {
-		state, mode, grant := row[0], store.Mode(row[1]), row[2]
-		permits, owner, span := int(parseInt(row[3])), parseTerms(row[4]).Owner, parseMillis(row[5])
-		if state == "w" {
-			snapshot.Waiters = append(snapshot.Waiters, store.Waiter{Owner: owner, Mode: mode, Permits: permits, Waited: span})
-			continue
+	seen := map[string]bool{} // a share that is renewed moves to a later page
+	for holdersFrom != noPage || waitersFrom != noPage {
+		reply, fault := s.run(ctx, statusScript, key, holdersFrom, waitersFrom)
+		if fault == nil && len(reply)%rowLength != headerLength {
+			fault = unexpected(reply)
 		}
-		_, fence, _ := strings.Cut(grant, ":")
-		snapshot.Holders = append(snapshot.Holders, store.Holder{
-			Grant: grant, Owner: owner, Mode: mode, Permits: permits, Fence: parseInt(fence), Remaining: span,
-			Foreign: state == "f", Revoked: state == "r", Cooling: state == "c",
-		})
+		if fault != nil {
+			return store.Snapshot{}, fault
+		}
+		now := parseInt(reply[1])
+		snapshot.Recovering, snapshot.LastSuccess, holdersFrom, waitersFrom = parseMillis(reply[0]), parseInt(reply[2]), reply[3], reply[4]
+		for row := range slices.Chunk(reply[headerLength:], rowLength) {
+			switch h := parseRow(row, now); {
+			case row[0] == "w":
+				snapshot.Waiters = append(snapshot.Waiters, store.Waiter{Owner: h.Owner, Mode: h.Mode, Permits: h.Permits, Waited: h.Remaining})
+			case len(snapshot.Holders) > 0 && snapshot.Holders[0].Mode != h.Mode:
+				snapshot.Holders = []store.Holder{h} // the lock has passed on since the last page
+			case !seen[h.Grant]:
+				snapshot.Holders, seen[h.Grant] = append(snapshot.Holders, h), true
+			}
+		}
 	}
 	return snapshot, nil
 }
 
+func parseRow(row []string, nowMicros int64) store.Holder {
+	state, grant := row[0], row[2]
+	_, fence, _ := strings.Cut(grant, ":")
+	h := store.Holder{
+		Grant: grant, Mode: store.Mode(row[1]), Permits: int(parseInt(row[3])), Limit: int(parseInt(row[4])),
+		Owner: parseTerms(row[5]).Owner, Remaining: parseMillis(row[6]), Fence: parseInt(fence),
+		Foreign: state == "f", Revoked: state == "r", Cooling: state == "c",
+	}
+	if h.Fence > 0 { // which is the time of the grant
+		h.Held = time.Duration(max(nowMicros-h.Fence, 0)) * time.Microsecond
+	}
+	return h
+}
+
 // Evict is part of [store.Store].
 func (s *Server) Evict(ctx context.Context, eviction store.Eviction) *store.Fault {
+	const grantsInACall = 100
 	action := "revoke"
 	if eviction.Force {
 		action = "force"
 	}
-	_, fault := s.run(ctx, evictScript, eviction.Key, append([]string{action}, eviction.Grants...)...)
-	return fault
+	var reply []string
+	for grants := range slices.Chunk(eviction.Grants, grantsInACall) {
+		var fault *store.Fault
+		if reply, fault = s.run(ctx, evictScript, eviction.Key, append([]string{action}, grants...)...); fault != nil {
+			return fault
+		}
+	}
+	if slices.Contains(reply, "more") {
+		s.sweep(ctx, eviction.Key)
+	}
+	return nil
 }

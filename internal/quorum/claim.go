@@ -42,6 +42,9 @@ func (c *claim) parts() parts {
 	return c.latest
 }
 
+// Accept has nothing to do: no waiter of a quorum gets notices.
+func (*claim) Accept() {}
+
 // Renew renews on every server. If a majority confirms, the key is put back on those that do not have it.
 func (c *claim) Renew(renewal store.Renewal, done func(store.Standing, *store.Fault)) {
 	parts := c.parts()

@@ -12,7 +12,7 @@ import (
 )
 
 // Status reports a holder that has, or with the silent servers may have, a majority.
-func (q *Quorum) Status(ctx context.Context, key string) (store.Snapshot, *store.Fault) {
+func (q *Quorum) Status(ctx context.Context, key string, detail store.Detail) (store.Snapshot, *store.Fault) {
 	asking, cancel := context.WithCancel(ctx)
 	defer cancel()
 	p := poll[store.Snapshot]{
@@ -22,7 +22,7 @@ func (q *Quorum) Status(ctx context.Context, key string) (store.Snapshot, *store
 			return (support >= q.majority || t.defeated()) && q.recovering(slices.Concat(t.yes, t.no)) == 0
 		},
 	}
-	t := p.await(q, func(server int) (store.Snapshot, *store.Fault) { return q.servers[server].Status(asking, key) })
+	t := p.await(q, func(server int) (store.Snapshot, *store.Fault) { return q.servers[server].Status(asking, key, detail) })
 	if !t.quorate() && !t.defeated() {
 		return store.Snapshot{}, t.fault()
 	}

@@ -95,8 +95,10 @@ type Refusal struct {
 	Remaining, Change time.Duration
 	// Position is how many waiters are ahead.
 	Position int
-	// Notified says that a notice will announce the waiter's turn, so it need not poll.
+	// Notified says that a notice will announce the waiter's turn.
 	Notified bool
+	// Silent says that the holder is foreign, and will leave without a word.
+	Silent bool
 	// Pause, if set, is how long to stay away in place of polling, because contenders have collided.
 	Pause time.Duration
 }

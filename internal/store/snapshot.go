@@ -2,6 +2,15 @@ package store
 
 import "time"
 
+// Detail is how much of a lock's state is read.
+type Detail int
+
+// The levels of detail.
+const (
+	HoldersOnly Detail = iota
+	Everything
+)
+
 // A Snapshot is a lock's state.
 type Snapshot struct {
 	Holders []Holder
@@ -11,6 +20,8 @@ type Snapshot struct {
 	Strays []Holder
 	// Recovering is how much longer the server grants nothing.
 	Recovering time.Duration
+	// LastSuccess is the fence of a run-once job's last successful run, or zero.
+	LastSuccess int64
 }
 
 // Holder is one grant in a Snapshot.
@@ -19,9 +30,9 @@ type Holder struct {
 	Grant                     string
 	Owner                     string
 	Mode                      Mode
-	Permits                   int
+	Permits, Limit            int
 	Fence                     int64
-	Remaining                 time.Duration
+	Held, Remaining           time.Duration
 	Foreign, Revoked, Cooling bool
 }
 

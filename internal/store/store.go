@@ -16,7 +16,7 @@ type Store interface {
 	// Attach returns a claim for a grant that was made earlier, perhaps to another process.
 	Attach(id string, request Request) Claim
 
-	Status(ctx context.Context, key string) (Snapshot, *Fault)
+	Status(ctx context.Context, key string, detail Detail) (Snapshot, *Fault)
 	Evict(context.Context, Eviction) *Fault
 	// Scan yields pages of the lock keys that match a glob. A page may be empty, and a key may come twice.
 	Scan(ctx context.Context, glob string) iter.Seq2[[]string, *Fault]
@@ -30,6 +30,8 @@ type Claim interface {
 	// Ask takes the lock, or keeps the place in its queue. It returns at once. The listener gets the reply, and
 	// any notices. A request that has a higher number voids the answers to those before it.
 	Ask(number int, listener Listener)
+	// Accept says that the caller has taken a grant, and waits no more.
+	Accept()
 	// Renew sends one renewal and returns at once. done must not block.
 	Renew(renewal Renewal, done func(Standing, *Fault))
 	// End gives up the grant or the place, within 5 s. If a request may still be on its way, that takes nothing

@@ -10,35 +10,39 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-const (
-	shards = 3
-	slots  = 16384
-)
+const slots = 16384
 
-// Cluster is a Redis Cluster of three shards. It goes on serving the other slots while a shard is down.
+// Cluster is a Redis Cluster. It goes on serving the other slots while a shard is down.
 type Cluster struct {
-	// Nodes are the three first primaries, then their replicas, if any, in the same order.
+	// Nodes are the first primaries, then their replicas, if any, in the same order.
 	Nodes []*Server
 
-	t T
+	t      T
+	shards int
 }
 
 // NewCluster starts three primaries with args. It takes two seconds, for which a new node refuses writes.
 func NewCluster(t T, args ...string) *Cluster {
 	t.Helper()
-	return newCluster(t, shards, args)
+	return NewClusterOf(t, 3, args...)
+}
+
+// NewClusterOf is NewCluster with another number of primaries.
+func NewClusterOf(t T, shards int, args ...string) *Cluster {
+	t.Helper()
+	return newCluster(t, shards, shards, args)
 }
 
 // NewReplicatedCluster starts three primaries with a replica each. A replica takes over by itself
 // some seconds after its primary is killed or frozen.
 func NewReplicatedCluster(t T, args ...string) *Cluster {
 	t.Helper()
-	return newCluster(t, 2*shards, append([]string{"--cluster-node-timeout", "3000"}, args...))
+	return newCluster(t, 3, 6, append([]string{"--cluster-node-timeout", "3000"}, args...))
 }
 
-func newCluster(t T, nodes int, args []string) *Cluster {
+func newCluster(t T, shards, nodes int, args []string) *Cluster {
 	t.Helper()
-	c := &Cluster{t: t}
+	c := &Cluster{t: t, shards: shards}
 	for i := range nodes {
 		node := NewServer(t, append([]string{
 			"--cluster-enabled", "yes", "--cluster-require-full-coverage", "no", "--cluster-allow-replica-migration", "no",
@@ -80,7 +84,7 @@ func (c *Cluster) Settle() {
 	Eventually(c.t, "the cluster to settle", func() bool {
 		for _, node := range c.Nodes {
 			view, _ := node.do(time.Second, "cluster", "nodes").Text()
-			if strings.Count(view, "master") != shards || strings.Count(view, "slave") != len(c.Nodes)-shards ||
+			if strings.Count(view, "master") != c.shards || strings.Count(view, "slave") != len(c.Nodes)-c.shards ||
 				strings.Contains(view, ",fail") || !node.says("cluster_state:ok", "cluster", "info") ||
 				!node.says("cluster_slots_ok:"+strconv.Itoa(slots), "cluster", "info") ||
 				!node.isPrimary() && !node.syncedWith(c.Partner(node)) {
@@ -93,7 +97,7 @@ func (c *Cluster) Settle() {
 
 // Partner is the other node of the same shard, or the node itself if it has no replica.
 func (c *Cluster) Partner(node *Server) *Server {
-	return c.Nodes[(slices.Index(c.Nodes, node)+shards)%len(c.Nodes)]
+	return c.Nodes[(slices.Index(c.Nodes, node)+c.shards)%len(c.Nodes)]
 }
 
 // Slot returns the key's hash slot.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"sync"
@@ -33,6 +34,7 @@ func (t *Transport) route(batch []routed) {
 		primary, err := t.cluster.MasterForKey(background, r.call.Key())
 		switch {
 		case err == nil:
+			t.mapped.Store(true)
 			t.nodeFor(primary).lane(r.class).add(r.call)
 		case errors.Is(err, redis.ErrClusterTopologyUnhealthy):
 			r.fail(err) // only this key's shard is down
@@ -56,20 +58,23 @@ func (t *Transport) NodeOf(key string) string {
 }
 
 func (t *Transport) nodeFor(primary *redis.Client) *node {
+	if n := (*t.nodes.Load())[primary]; n != nil {
+		return n
+	}
 	t.nodesMu.Lock()
 	defer t.nodesMu.Unlock()
-	address := primary.Options().Addr
-	n := t.nodes[address]
-	// go-redis closes the client of a node that leaves, and makes a new one if it returns.
-	if n == nil || n.rdb != redis.UniversalClient(primary) {
-		n = t.newNode(primary, address)
-		t.nodes[address] = n
+	nodes := maps.Clone(*t.nodes.Load())
+	if address := primary.Options().Addr; nodes[primary] == nil {
+		// go-redis closes the client of a node that leaves, and makes a new one if it returns.
+		maps.DeleteFunc(nodes, func(_ *redis.Client, n *node) bool { return n.address == address })
+		nodes[primary] = t.newNode(primary, address)
+		t.nodes.Store(&nodes)
 	}
-	return n
+	return nodes[primary]
 }
 
 // recoverOnCluster follows a redirect, or fails the call and makes sure that its resend finds the right node.
-func (t *Transport) recoverOnCluster(class Class, call Call, result Result) {
+func (t *Transport) recoverOnCluster(class Class, call Call, route Route, result Result) {
 	fault := result.Fault
 	_, asking, redirected := redirect(fault)
 	if redirected && !asking || !fault.Permanent && !fault.Migrating {
@@ -79,7 +84,7 @@ func (t *Transport) recoverOnCluster(class Class, call Call, result Result) {
 	if redirected {
 		go t.follow(class, call, result)
 	} else {
-		call.Finish(Route{}, result)
+		call.Finish(route, result)
 	}
 }
 

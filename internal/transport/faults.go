@@ -24,7 +24,10 @@ var (
 	migratingPhrases = []string{"non local key", "rehashing of the slot"}
 
 	permanentCodes   = []string{"NOAUTH", "WRONGPASS", "NOPERM", "DENIED", "WRONGTYPE", "OOM", "MISCONF", "CROSSSLOT", "NOSCRIPT", "MOVED", "ASK", "EXECABORT"}
-	permanentPhrases = []string{"script", "unknown command", "unsupported command", "wrong number of arguments", "password", "AUTH", "DB index", "not allowed"}
+	permanentPhrases = []string{
+		"script", "unknown command", "unsupported command", "wrong number of arguments", "syntax error", "not allowed",
+		"password", "AUTH", "unauthenticated", "DB index", "cluster support disabled",
+	}
 )
 
 // classify is the one place that says what an error means.

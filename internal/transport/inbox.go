@@ -1,10 +1,12 @@
 package transport
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -21,13 +23,15 @@ const (
 	idleLimit = time.Minute
 	// deniedPause is the pause after the server refused to subscribe.
 	deniedPause = 30 * time.Second
+	// shardSuffix ends the name of a channel that is also a shard channel.
+	shardSuffix = ":shard"
 )
 
 // An inbox is a client's subscription on one node. It has no retry loop: while it is down the waiters poll,
 // and every poll asks it to open.
 type inbox struct {
-	rdb     redis.UniversalClient
-	channel string
+	node    *node
+	channel string // only run touches it
 	mail    *mail
 	live    atomic.Pointer[connection] // nil until the server has acknowledged
 
@@ -38,8 +42,9 @@ type inbox struct {
 }
 
 type connection struct {
-	end    context.CancelFunc
-	proven atomic.Bool // a message has arrived
+	channel string
+	end     context.CancelFunc
+	proven  atomic.Bool // a message has arrived
 }
 
 // A Subscription is the state of an inbox at one moment.
@@ -53,21 +58,16 @@ type Subscription struct {
 	connection *connection
 }
 
-func newInbox(rdb redis.UniversalClient, channelPrefix string, mail *mail) *inbox {
-	// Each node gets its own channel, because a cluster sends every message to every node.
-	return &inbox{rdb: rdb, channel: channelPrefix + rand.Text(), mail: mail}
-}
-
 func (in *inbox) subscription() Subscription {
 	if c := in.live.Load(); c != nil {
-		return Subscription{Channel: in.channel, Proven: c.proven.Load(), inbox: in, connection: c}
+		return Subscription{Channel: c.channel, Proven: c.proven.Load(), inbox: in, connection: c}
 	}
 	return Subscription{inbox: in}
 }
 
-// Missing reports that the server sees no listener. That opens the inbox, or drops a connection that leads
+// Reopen is for when the server sees no listener. It opens the inbox, or drops a connection that leads
 // elsewhere: a Sentinel failover leaves it attached to the old primary.
-func (s Subscription) Missing() {
+func (s Subscription) Reopen() {
 	switch {
 	case s.connection != nil:
 		s.connection.end()
@@ -89,7 +89,7 @@ func (in *inbox) open() {
 func (in *inbox) run() {
 	ctx, end := context.WithCancel(in.mail.open)
 	c := &connection{end: end}
-	pubsub := in.rdb.Subscribe(ctx)
+	pubsub := in.node.rdb.Subscribe(ctx)
 	// Only closing interrupts a read.
 	context.AfterFunc(ctx, func() { _ = pubsub.Close() })
 	err := in.receive(ctx, pubsub, c)
@@ -114,9 +114,35 @@ func (in *inbox) run() {
 	}
 }
 
+// subscribe gives each node a channel of its own, because a cluster sends what is published to every node. Where
+// it can, it also listens to it as a shard channel, which scripts then prefer: see lua/lib/places.lua.
+func (in *inbox) subscribe(ctx context.Context, pubsub *redis.PubSub, c *connection) error {
+	n := in.node
+	if n.address == "" && in.channel == "" {
+		in.channel = n.ownName("inbox:", "")
+	} else if in.channel == "" || !n.has(in.channel) {
+		in.channel = cmp.Or(n.ownName("inbox:", shardSuffix), n.transport.namespace+"inbox:"+rand.Text())
+	}
+	if c.channel = in.channel; strings.HasSuffix(c.channel, shardSuffix) {
+		err := pubsub.SSubscribe(ctx, c.channel)
+		if err == nil {
+			_, err = pubsub.ReceiveTimeout(ctx, quietLimit)
+		}
+		if _, _, moved := redirect(err); moved {
+			in.channel = ""
+			return errors.New("the channel's slot has moved")
+		} else if fromServer(err) { // Redis 6.2, or the ACL
+			c.channel = strings.TrimSuffix(c.channel, shardSuffix)
+		} else if err != nil {
+			return err
+		}
+	}
+	return pubsub.Subscribe(ctx, c.channel)
+}
+
 // receive returns when the connection has failed or is no longer needed.
 func (in *inbox) receive(ctx context.Context, pubsub *redis.PubSub, c *connection) error {
-	if err := pubsub.Subscribe(ctx, in.channel); err != nil {
+	if err := in.subscribe(ctx, pubsub, c); err != nil {
 		return err
 	}
 	for pinged, used := false, time.Now(); ; {
@@ -141,12 +167,19 @@ func (in *inbox) receive(ctx context.Context, pubsub *redis.PubSub, c *connectio
 
 		switch received := received.(type) {
 		case *redis.Subscription:
+			if received.Kind == "sunsubscribe" {
+				in.channel = "" // its slot has moved
+				return nil
+			}
 			in.live.Store(c)
 			in.mail.wakeAll()
 		case *redis.Message:
 			used = time.Now()
 			c.proven.Store(true)
 			in.mail.deliver(received.Payload)
+		}
+		if strings.HasSuffix(c.channel, shardSuffix) && !in.node.has(c.channel) {
+			return nil // Redis 7.0 does not always say so
 		}
 	}
 }

@@ -1,7 +1,6 @@
 package transport
 
 import (
-	"crypto/rand"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -11,7 +10,8 @@ import (
 // A proxy such as twemproxy or Envoy sends a script to the shard of its first key. A merged call would then take
 // locks on a shard where nobody else looks for them. So calls are merged only once the address has been shown to
 // be one keyspace: scripts that start with many different keys all find the same marker, and a script with no
-// key at all, which such a proxy cannot route, is answered.
+// key at all, which such a proxy cannot route, is answered. On a cluster node the marker is an undeclared key,
+// as those of a merged call are there, so a server that forbids those fails the proof too.
 
 const (
 	// keyspaceProbes makes it all but certain that one goes to any shard that has a tenth of the keys.
@@ -23,6 +23,7 @@ const (
 var (
 	setMarker   = NewScript(`return {redis.call('SET', KEYS[1], '', 'PX', '10000').ok}`)
 	findMarker  = NewScript(`return {redis.call('EXISTS', KEYS[2])}`)
+	findStray   = NewScript(`return {redis.call('EXISTS', ARGV[1])}`)
 	clearMarker = NewScript(`return {redis.call('DEL', KEYS[1])}`)
 	keyless     = NewScript(`return {1}`)
 )
@@ -40,7 +41,9 @@ type keyspace struct {
 // isOneKeyspace answers at once, and starts a proof if one is due.
 func (n *node) isOneKeyspace() bool {
 	k := &n.keyspace
-	if k.proven.Load() {
+	if n.address == "" && n.transport.slotted.Load() {
+		return false // a cluster behind a proxy
+	} else if k.proven.Load() {
 		return true
 	}
 	k.mu.Lock()
@@ -61,11 +64,17 @@ func (k *keyspace) conclude(proven bool) {
 }
 
 func (n *node) proveKeyspace() bool {
-	newKey := func() string { return n.transport.namespace + "probe:" + rand.Text() }
+	newKey := func() string { return n.ownName("probe:", "") }
 	marker, via := newKey(), exchange{rdb: n.rdb}
 	commands := []Command{{Script: setMarker, Keys: []string{marker}}}
 	for range keyspaceProbes {
-		commands = append(commands, Command{Script: findMarker, Keys: []string{newKey(), marker}})
+		find := Command{Script: findMarker, Keys: []string{newKey(), marker}}
+		if find.Keys[0] == "" || marker == "" {
+			return false
+		} else if n.address != "" {
+			find = Command{Script: findStray, Keys: find.Keys[:1], Args: []string{marker}}
+		}
+		commands = append(commands, find)
 	}
 	commands = append(commands, Command{Script: clearMarker, Keys: []string{marker}})
 	failed := func(r Result) bool { return r.Fault != nil || !slices.Equal(r.Reply, []string{"1"}) }

@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"crypto/rand"
 	"slices"
 	"sync"
 
@@ -24,7 +25,8 @@ type node struct {
 }
 
 func (t *Transport) newNode(rdb redis.UniversalClient, address string) *node {
-	n := &node{transport: t, address: address, rdb: rdb, inbox: newInbox(rdb, t.namespace+"inbox:", t.mail), lanes: make(map[Class]*lane[Call])}
+	n := &node{transport: t, address: address, rdb: rdb, lanes: make(map[Class]*lane[Call])}
+	n.inbox = &inbox{node: n, mail: t.mail}
 	n.plain = n.newLane(Class{})
 	return n
 }
@@ -51,14 +53,27 @@ func (n *node) route() Route {
 	return Route{Node: n.address, Slotted: n.transport.slotted.Load(), Inbox: n.inbox.subscription()}
 }
 
+// ownName returns a random name for a key or channel in one of the node's slots, or "" if it finds none.
+func (n *node) ownName(kind, suffix string) string {
+	const maxTries = 4096
+	for range maxTries {
+		if name := n.transport.namespace + kind + rand.Text() + suffix; n.has(name) {
+			return name
+		}
+	}
+	return ""
+}
+
+func (n *node) has(key string) bool { return n.address == "" || n.transport.NodeOf(key) == n.address }
+
 // send finishes every call of a batch, or passes it to another node.
 func (n *node) send(class Class, calls []Call) {
 	calls = slices.DeleteFunc(calls, calledOff)
 	var merged Merged
-	if len(calls) > 1 && class == (Class{}) && !n.transport.slotted.Load() && n.isOneKeyspace() {
+	if len(calls) > 1 && class.Replicas == 0 && n.isOneKeyspace() {
 		merged, calls = n.transport.merge(n.route(), calls)
 	}
-	for ; len(calls) > 0 || merged.Settle != nil; merged = (Merged{}) {
+	for ; len(calls) > 0 || merged.Finish != nil; merged = (Merged{}) {
 		calls = n.roundTrip(class, merged, calls)
 	}
 }
@@ -78,13 +93,13 @@ func (n *node) roundTrip(class Class, merged Merged, calls []Call) (again []Call
 	for _, call := range calls {
 		commands = append(commands, call.Command(route))
 	}
-	if merged.Settle != nil {
+	if merged.Finish != nil {
 		commands = append(commands, merged.Command)
 	}
 	results := exchange{rdb: n.rdb, replicas: class.Replicas}.run(commands)
 
-	if merged.Settle != nil {
-		again = settle(merged, results[len(calls)])
+	if merged.Finish != nil {
+		again = finishMerged(merged, results[len(calls)])
 	}
 	for i, call := range calls {
 		switch result := results[i]; {
@@ -94,7 +109,7 @@ func (n *node) roundTrip(class Class, merged Merged, calls []Call) (again []Call
 			n.transport.slotted.Store(true)
 			again = append(again, remembering(result, call))
 		case n.transport.cluster != nil:
-			n.transport.recoverOnCluster(class, call, result)
+			n.transport.recoverOnCluster(class, call, route, result)
 		default:
 			call.Finish(route, explainRedirect(result))
 		}
@@ -102,10 +117,10 @@ func (n *node) roundTrip(class Class, merged Merged, calls []Call) (again []Call
 	return again
 }
 
-func settle(merged Merged, result Result) (rest []Call) {
+func finishMerged(merged Merged, result Result) (rest []Call) {
 	switch {
 	case result.Fault == nil && !result.Repeated:
-		return merged.Settle(result.Reply)
+		return merged.Finish(result.Reply)
 	case result.Fault != nil && result.Fault.Fate != store.Answered:
 		for _, call := range merged.Calls {
 			call.Finish(Route{}, result)

@@ -57,8 +57,8 @@ type Merger func(route Route, calls []Call) (merged Merged, others []Call)
 // Merged stands for several calls. The zero value stands for none.
 type Merged struct {
 	Command Command
-	// Settle finishes the calls that the reply decides, and returns the rest, which then go one by one.
-	Settle func(reply []string) (rest []Call)
+	// Finish finishes the calls that the reply decides, and returns the rest, which then go one by one.
+	Finish func(reply []string) (rest []Call)
 	// Calls are the calls that Command stands for.
 	Calls []Call
 }
@@ -73,8 +73,10 @@ type Transport struct {
 	only      *node         // nil on a cluster
 	cluster   clusterClient // nil otherwise
 	routing   *lane[routed]
-	nodesMu   sync.Mutex
-	nodes     map[string]*node // by address; guarded by nodesMu
+	// mapped says that go-redis has a map of the slots, and from then on finds a key's node without I/O.
+	mapped  atomic.Bool
+	nodes   atomic.Pointer[map[*redis.Client]*node]
+	nodesMu sync.Mutex // is held to replace nodes
 }
 
 // New returns a transport over rdb. It does no I/O.
@@ -86,7 +88,7 @@ func New(rdb redis.UniversalClient, namespace string, merge Merger, tasks *tasks
 	if cluster, ok := rdb.(clusterClient); ok {
 		t.cluster = cluster
 		t.slotted.Store(true)
-		t.nodes = make(map[string]*node)
+		t.nodes.Store(&map[*redis.Client]*node{})
 		t.routing = newLane(t.route, routed.fail)
 	} else {
 		t.only = t.newNode(rdb, "")
@@ -99,6 +101,12 @@ func (t *Transport) Send(class Class, call Call) {
 	if t.only != nil {
 		t.only.lane(class).add(call)
 		return
+	}
+	if t.mapped.Load() {
+		if primary, err := t.cluster.MasterForKey(background, call.Key()); err == nil {
+			t.nodeFor(primary).lane(class).add(call)
+			return
+		}
 	}
 	// Finding the node may need I/O, which is not for the caller's goroutine.
 	t.routing.add(routed{class, call})

@@ -15,7 +15,9 @@ const (
 	// pauseThreshold is how late a waiter must wake to conclude that its process was paused.
 	pauseThreshold = time.Second
 	// The head of the queue polls this often when nothing will notify it, and the others by their position.
-	headPollGap, pollGapPerPosition, maxPollGap = 40 * time.Millisecond, 100 * time.Millisecond, 800 * time.Millisecond
+	headPollGap, gapPerPosition = 40 * time.Millisecond, 100 * time.Millisecond
+	// maxPollGap keeps a waiter with no subscription from being taken for dead.
+	maxPollGap = 800 * time.Millisecond
 )
 
 // startClocks gives the server its full time to answer.
@@ -27,22 +29,26 @@ func (w *waiter) startClocks(now time.Time) {
 	w.silentSince, w.answerBy = now, now.Add(allowance)
 }
 
-// gapAfter is the time to the next heartbeat or poll, or until a holder's time runs out.
+// gapAfter is the time to the next heartbeat or poll, or until a holder's time runs out. Only the head of the
+// queue keeps pace with the holder: whoever asks first serves those ahead of it, so the rest are there in case
+// the head has died.
 func (w *waiter) gapAfter(refusal *store.Refusal, now time.Time) time.Duration {
-	gap := w.Sent.Add(w.heartbeat()).Sub(now)
+	gap, turn := w.Sent.Add(w.heartbeat()).Sub(now), time.Duration(refusal.Position)*gapPerPosition
 	if refusal.Change >= 0 {
-		gap = min(gap, refusal.Change+time.Millisecond)
+		gap = min(gap, max(refusal.Change+time.Millisecond, turn))
 	}
 	switch {
-	case refusal.Notified:
+	case refusal.Notified && !refusal.Silent:
 		return gap
 	case refusal.Pause > 0:
 		return min(gap, refusal.Pause)
 	case refusal.Position == 0:
 		w.polls++
 		return min(gap, retry.Jitter(min(time.Millisecond<<min(w.polls, 6), headPollGap)))
+	case refusal.Notified:
+		return min(gap, turn)
 	}
-	return min(gap, time.Duration(refusal.Position)*pollGapPerPosition, maxPollGap)
+	return min(gap, turn, maxPollGap)
 }
 
 // heartbeat is how often a place in the queue is renewed.

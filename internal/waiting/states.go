@@ -19,14 +19,14 @@ const (
 	finished
 )
 
-// A waiter is touched only by its caller's goroutine, but for the mailbox.
+// A waiter is touched only by its caller's goroutine, but for the news.
 type waiter struct {
 	Outcome
-	room    *Room
-	plan    Plan
-	claim   store.Claim
-	mailbox mailbox
-	state   state
+	room  *Room
+	plan  Plan
+	claim store.Claim
+	news  *news
+	state state
 
 	began time.Time
 	// due is when the next request goes out, even if the latest is still unanswered then.
@@ -36,19 +36,10 @@ type waiter struct {
 	failures, polls       int
 }
 
-func (r *Room) newWaiter(plan *Plan, began time.Time) *waiter {
-	w := &waiter{room: r, plan: *plan, claim: r.Store.Open(plan.Request), began: began}
-	w.mailbox.ring = make(chan struct{}, 1)
-	w.mailbox.takesHandOff = w.takesHandOff()
-	w.startClocks(began)
-	return w
-}
-
 // takesHandOff reports whether a notice is as good as a reply. It grants only what is left of a place, says
 // nothing of replicas, and does not tell whether a run-once job still needs a run.
-func (w *waiter) takesHandOff() bool {
-	request := &w.plan.Request
-	return w.plan.Renews && request.Terms.TTL <= store.MaxPlace && request.Replicas == 0 && !request.Job
+func (p *Plan) takesHandOff() bool {
+	return p.Renews && p.Request.Terms.TTL <= store.MaxPlace && p.Request.Replicas == 0 && !p.Request.Job
 }
 
 func (w *waiter) ask(now time.Time) {
@@ -58,7 +49,7 @@ func (w *waiter) ask(now time.Time) {
 	w.state, w.Sent = asking, now
 	w.due = now.Add(w.patience(now))
 	w.wakeAt = w.nextWake()
-	w.claim.Ask(w.mailbox.expectNext(), &w.mailbox)
+	w.claim.Ask(w.news.expectNext(), w.news)
 }
 
 // step is the one transition: it takes in what has come, and does what is due.
@@ -67,7 +58,7 @@ func (w *waiter) step(now time.Time) {
 		// This process was paused, which is not the server's silence.
 		w.startClocks(now)
 	}
-	answer, answered, nudged := w.mailbox.take()
+	answer, answered, nudged := w.news.take()
 	if answered {
 		w.state = w.stateAfter(answer, now)
 	}
@@ -95,7 +86,7 @@ func (w *waiter) stateAfter(answer store.Answer, now time.Time) state {
 	case store.Void:
 		w.room.Undo(w.claim)
 		w.claim = w.room.Store.Open(w.plan.Request)
-		w.mailbox.expectNext() // a late notice for the old claim must not pass for a grant
+		w.news.expectNext() // a late notice for the old claim must not pass for a grant
 		return w.afterFault(&store.Fault{Err: errors.New("the grant was withdrawn on its way"), Fate: store.Answered}, now)
 	default:
 		return w.afterFault(answer.Fault, now)
@@ -108,6 +99,7 @@ func (w *waiter) afterGrant(answer store.Answer, now time.Time) state {
 	if err := validity.CheckFresh(w.Sent, now, request.Terms.TTL, w.plan.Grace); err != nil {
 		return w.afterFault(&store.Fault{Err: err, Fate: store.Answered}, now)
 	}
+	w.claim.Accept()
 	w.Claim, w.Ended = w.claim, now
 	w.Token = store.Token{ID: answer.ID, Fence: answer.Fence, Share: request.Mode != store.Exclusive, Terms: request.Terms}
 	return finished

@@ -57,15 +57,16 @@ type Outcome struct {
 }
 
 // Wait carries out a plan that began at the given time.
-func (r *Room) Wait(ctx context.Context, plan *Plan, began time.Time) *Outcome {
+func (r *Room) Wait(ctx context.Context, plan Plan, began time.Time) Outcome {
 	r.Tasks.Begin()
 	defer r.Tasks.End()
-	w := r.newWaiter(plan, began)
+	w := waiter{room: r, plan: plan, claim: r.Store.Open(plan.Request), began: began, news: newNews(plan.takesHandOff())}
+	w.startClocks(began)
 	w.ask(began)
 
 	// Most first answers come before the pulse, and then no timer is needed.
 	select {
-	case <-w.mailbox.ring:
+	case <-w.news.ring:
 	case <-r.pulse.Next():
 	case <-ctx.Done():
 	}
@@ -75,7 +76,7 @@ func (r *Room) Wait(ctx context.Context, plan *Plan, began time.Time) *Outcome {
 	if w.Claim == nil {
 		r.Undo(w.claim)
 	}
-	return &w.Outcome
+	return w.Outcome
 }
 
 func (w *waiter) run(ctx context.Context) {
@@ -83,7 +84,7 @@ func (w *waiter) run(ctx context.Context) {
 	defer alarm.Stop()
 	for w.state != finished {
 		select {
-		case <-w.mailbox.ring:
+		case <-w.news.ring:
 		case <-alarm.C:
 		case <-ctx.Done():
 			w.Interrupted = true

@@ -15,16 +15,20 @@ import (
 // The user, password and prefix in docs/deployment.md.
 const aclUser, aclPassword, aclPrefix = "holdfast", "change-me", "lock:"
 
-// documentedACL returns the manual's two commands: for every server, and what a cluster node needs besides.
-func documentedACL(t *testing.T) (base, cluster string) {
+// documentedACL returns the manual's commands: for every server, for a cluster node, and for one of Redis 7 or later.
+func documentedACL(t *testing.T) (base string, cluster []string) {
 	t.Helper()
 	manual, err := os.ReadFile("../../docs/deployment.md")
 	must(t, err)
 	commands := regexp.MustCompile(`(?m)^ACL SETUSER .*$`).FindAllString(string(manual), -1)
-	if len(commands) != 2 {
-		t.Fatalf("the manual has the ACL commands %q, want two", commands)
+	if len(commands) != 3 {
+		t.Fatalf("the manual has the ACL commands %q, want three", commands)
 	}
-	return commands[0], commands[1]
+	return commands[0], commands[1:]
+}
+
+func hasShardChannels(t *testing.T, server *testenv.Server) bool {
+	return server.Client().PubSubShardChannels(t.Context(), "*").Err() == nil
 }
 
 func runWords(t *testing.T, server *testenv.Server, commands ...string) {
@@ -93,7 +97,10 @@ func TestTheDocumentedACLIsEnoughOnACluster(t *testing.T) {
 	cluster := testenv.NewCluster(t)
 	base, extra := documentedACL(t)
 	for _, node := range cluster.Nodes {
-		runWords(t, node, base, extra)
+		runWords(t, node, base, extra[0])
+		if hasShardChannels(t, node) {
+			runWords(t, node, extra[1])
+		}
 	}
 	rdb := redis.NewClusterClient(&redis.ClusterOptions{Addrs: cluster.Addrs(), Username: aclUser, Password: aclPassword})
 	defer rdb.Close()

@@ -283,3 +283,20 @@ func TestDoReportsALossThatItsFunctionIgnored(t *testing.T) {
 		wantError(t, err, holdfast.ErrLost)
 	}
 }
+
+func TestFaultsOfTheSetUpAreRejectionsInEveryCall(t *testing.T) {
+	t.Parallel()
+	noPassword := redis.NewClient(&redis.Options{Addr: testenv.NewPasswordServer(t, "secret").Addr()})
+	notCluster := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{testenv.NewServer(t).Addr()}})
+	for _, rdb := range []redis.UniversalClient{noPassword, notCluster} {
+		defer rdb.Close()
+		locks := newLocks(t, rdb, holdfast.WithWait(atOnce))
+		ctx := t.Context()
+		for _, err := range []error{
+			errOf(locks.Acquire(ctx, "job")), errOf(locks.Acquire(ctx, "job", holdfast.Shared())),
+			errOf(locks.Status(ctx, "job")), locks.Lead(ctx, "job", nothing),
+		} {
+			wantError(t, err, holdfast.ErrRejected)
+		}
+	}
+}

@@ -31,6 +31,9 @@ func TestCluster(t *testing.T) {
 		{"a holder outlasts a half-migrated slot", holderOutlastsMigration},
 		{"a minimum hold is kept in a half-migrated slot", minHoldOutlastsMigration},
 		{"a reader's release that a migration interrupts is sent again", readerOutlastsMigration},
+		{"merged calls grant once under resharding", mergedCallsGrantOnceUnderResharding},
+		{"shares renew while their slot migrates", sharesRenewWhileTheirSlotMigrates},
+		{"a hand-off stays in its shard", handOffStaysInItsShard},
 		{"hand-off follows a slot", handOffFollowsSlot},
 		{"the replica that counts is that of the node with the key", replicasFollowTheKey},
 		{"locks and List work through a resharding", clusterReshardsLive},
@@ -203,7 +206,7 @@ func clusterReshardsLive(t *testing.T, cluster *testenv.Cluster) {
 		must(t, steady.Release(t.Context()))
 	}
 	load.awaitProgress()
-	load.stop(holdfast.ErrLost) // shares cannot renew while their slot migrates
+	load.stop(holdfast.ErrLost) // shares cannot renew while their keys are split
 }
 
 func clusterFailsOverLive(t *testing.T, cluster *testenv.Cluster) {

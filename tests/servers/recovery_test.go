@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -160,7 +159,7 @@ func TestOnlyAPromotionOrARestartBeginsAWindow(t *testing.T) {
 		}
 		return ""
 	}
-	testenv.Eventually(t, "the server to age", func() bool { seconds, _ := strconv.Atoi(info("uptime_in_seconds")); return seconds >= 3 })
+	awaitUptime(t, primary, 3)
 	wantOpen := func() {
 		t.Helper()
 		must(t, hold(t, newLocks(t, rdb, holdfast.WithRecovery(time.Second), holdfast.WithTTL(time.Second)), rand.Text()).Err())
@@ -196,9 +195,7 @@ func TestPromotionIsNoticedWhenItsTraceHasBeenCleared(t *testing.T) {
 	server := testenv.NewServer(t)
 	host, port, _ := strings.Cut(testenv.UnusedAddr(t), ":")
 	must(t, server.Client().Do(t.Context(), "replicaof", host, port).Err())
-	testenv.Eventually(t, "the server to age", func() bool {
-		return !slices.Contains([]string{"0", "1", "2"}, server.Client().InfoMap(t.Context(), "server").Item("Server", "uptime_in_seconds"))
-	})
+	awaitUptime(t, server, 3)
 	began := time.Now()
 	server.Promote()
 	server.NewReplica()
@@ -261,4 +258,45 @@ func TestRecoveryRefusesAnAddressThatLeadsToSeveralServers(t *testing.T) {
 			return
 		}
 	}
+}
+
+func TestClusterNoticesThePromotionOfAReplicaThatNeverSynced(t *testing.T) {
+	t.Parallel()
+	c := testenv.NewReplicatedCluster(t, calmCluster...)
+	ctx, old := t.Context(), c.NodeFor("job")
+	if !hasShardChannels(t, old) {
+		t.Skip("Redis 6.2 does not count CLUSTER's subcommands, which is a stated limit")
+	}
+	replica, sibling := c.Partner(old), c.Partner(c.NodeFor(nameOn(c, old, false)))
+	must(t, old.Client().Do(ctx, "acl", "setuser", "default", "-psync", "-sync").Err())
+	replica.Restart()
+	awaitUptime(t, replica, 3)
+	old.Kill()
+	began := time.Now()
+	c.Failover(old)
+	rdb := replica.Client()
+	testenv.Eventually(t, "a replica to attach", func() bool {
+		if rdb.InfoMap(ctx, "replication").Item("Replication", "second_repl_offset") == "-1" {
+			return true
+		}
+		if id := fmt.Sprint(rdb.Do(ctx, "cluster", "myid").Val()); !strings.Contains(sibling.Client().ClusterNodes(ctx).Val(), "myself,slave "+id) {
+			sibling.Client().ClusterReplicate(ctx, id)
+		}
+		return false
+	})
+	if age := recoveringFor(t, c.Client(), "job"); age > time.Since(began) {
+		t.Errorf("the window began %s ago", age)
+	}
+
+	// The handshake needs no replica, so the error is about those.
+	locks := newLocks(t, c.Client(), holdfast.WithRecovery(longTTL), holdfast.WithReplicas(5))
+	wantText(t, errOf(locks.TryAcquire(ctx, "job")), "required replicas")
+}
+
+func awaitUptime(t *testing.T, server *testenv.Server, seconds int) {
+	rdb := server.Client()
+	testenv.Eventually(t, "the server to age", func() bool {
+		uptime, _ := strconv.Atoi(rdb.InfoMap(t.Context(), "server").Item("Server", "uptime_in_seconds"))
+		return uptime >= seconds
+	})
 }

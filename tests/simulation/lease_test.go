@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -211,7 +212,7 @@ func TestNoRenewalIsSentForALeaseThatHasEnded(t *testing.T) {
 		}
 		stall := h.link.HoldReplies(testenv.Script)
 		w.pass(2 * time.Second)
-		late := h.link.Record(testenv.Script)
+		late := h.link.Record(func(args []string) bool { return args[0] == "evalsha" && strings.HasPrefix(args[3], "job") })
 		stall.Lift()
 		if w.pass(time.Second); late.Count() > 0 {
 			w.Errorf("%d renewals went out after every lease had ended", late.Count())

@@ -3,6 +3,7 @@ package simulation
 import (
 	"context"
 	"errors"
+	"slices"
 	"testing"
 	"time"
 
@@ -86,7 +87,6 @@ func TestReleaseInTheWindowHandsNothingOn(t *testing.T) {
 		w.restart(0, func() {})
 		w.pass(time.Second)
 		w.must(lease.Release(w.Context()))
-		w.must(w.newRecoveringHost().ForceRelease(w.Context(), "job"))
 		w.pass(time.Second)
 		w.wantFree("job")
 		if waiter.succeeded(w); waiter.at < ttl {
@@ -289,5 +289,31 @@ func TestTTLAboveTheWindowIsRefused(t *testing.T) {
 			w.Errorf("sent %q", sent.Requests())
 		}
 		w.hold(h, "job", holdfast.WithTTL(time.Second))
+	})
+}
+
+func TestLeaseThatEndsDuringTheHandshakeRestoresNothing(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		h := w.newHost(holdfast.WithTTL(3*time.Second), holdfast.WithRecovery(3*time.Second))
+		lease := w.hold(h, "job")
+		w.pass(900 * time.Millisecond)
+		w.wipe(0)
+		slow := h.link.HoldReplies(func(args []string) bool { return slices.Contains(args, ":~hf:started") })
+		<-lease.Context().Done()
+		slow.Lift()
+		w.pass(time.Second)
+		w.wantFree("job")
+	})
+}
+
+func TestRevocationThatARestoreWouldUndoIsRefused(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		lease, operator := w.hold(w.newRecoveringHost(), "job"), w.newRecoveringHost()
+		w.wipe(0)
+		w.wantError(operator.Revoke(w.Context(), "job"), holdfast.ErrRecovering, "cannot revoke")
+		w.must(lease.Renew(w.Context()))
+		w.wantError(operator.ForceRelease(w.Context(), "job"), holdfast.ErrRecovering, "cannot revoke")
+		w.must(operator.Revoke(w.Context(), "job"))
+		w.wantError(lease.Renew(w.Context()), holdfast.ErrRevoked, "job")
 	})
 }

@@ -135,3 +135,30 @@ func TestRejectionEndsAWatchAlsoInAnOutage(t *testing.T) {
 		w.wantError(errs[1], holdfast.ErrRejected, "NOAUTH")
 	})
 }
+
+func TestReleaseOfALostLeaseUndoesARequestThatTookTheLockAnew(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		h := w.newHost()
+		w.warmUp(h)
+		slow := h.link.HoldRequests(testenv.First(1, testenv.Script))
+		lease := w.acquire(h, "job", holdfast.WithAutoRenew(false), holdfast.WithTTL(time.Second)).succeeded(w)
+		w.pass(1100 * time.Millisecond)
+		slow.Lift()
+		w.pass(time.Millisecond)
+		w.wantError(lease.Release(w.Context()), holdfast.ErrLost, "expired")
+		w.wantFree("job")
+	})
+}
+
+func TestLeaseThatIsNeverReleasedLeavesNoListener(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		h := w.newHost()
+		first := w.hold(w.newHost(), "job")
+		waiter := w.acquire(h, "job", holdfast.WithAutoRenew(false), holdfast.WithTTL(5*time.Second))
+		w.must(first.Release(w.Context()))
+		waiter.succeeded(w)
+		if w.pass(2 * time.Minute); h.link.Subscribers() > 0 {
+			w.Error("the client is still subscribed")
+		}
+	})
+}

@@ -111,6 +111,7 @@ func (w *world) hold(h *host, name string, opts ...holdfast.Option) *holdfast.Le
 	w.Helper()
 	lease, err := h.TryAcquire(w.Context(), name, opts...)
 	w.must(err)
+	synctest.Wait() // for the servers that a majority left behind
 	return lease
 }
 

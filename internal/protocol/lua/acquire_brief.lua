@@ -9,5 +9,5 @@ if primary and not IS_PRIMARY(primary) then
 end
 
 --include fence
---include take_free
+--include take_free_and_return
 return {'more'}

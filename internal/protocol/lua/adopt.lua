@@ -5,6 +5,7 @@ local id, fence, token,
   ttl -- '' unless the key is to be made where it is absent
   = unpack(ARGV)
 
+--include clock
 --include lock
 --include fence
 --include raise_fence

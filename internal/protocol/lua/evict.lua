@@ -1,14 +1,16 @@
 -- Revokes or frees exactly the grants that the status script named, so a resend cannot hit a successor.
--- Replies {'ok'}.
+-- Replies {'ok'}, or {'more'} if the sweep script is needed.
 --include keys
 local primary, opens = ARGV[1], ARGV[2] -- see lib/recovery.lua
 local forcing = ARGV[3] == 'force' -- or 'revoke'; the other arguments are the grants
 
+--include clock
 --include lock
 --include recovery
 --include fence
 --include holders
---include queue
+--include places
+--include serve
 
 local function revoke(held)
   held.state = 'r'
@@ -35,5 +37,5 @@ for i = 4, #ARGV do
     free(current)
   end
 end
-hand_on()
-return {'ok'}
+serve_unless_recovering()
+return {unfinished and 'more' or 'ok'}

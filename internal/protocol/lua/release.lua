@@ -1,5 +1,6 @@
 -- Gives up a grant or a place in the queue, and hands the lock on.
--- Replies {'held'} if the grant was there, else {'gone'}; or {'stale'}.
+-- Replies {'held'} if the grant was there, else {'gone'}, followed by 'more' if the sweep script is needed;
+-- or {'stale'}.
 --include keys
 local token, -- '' unless deleting that value is all there is to do, should nobody wait
   id,
@@ -7,23 +8,46 @@ local token, -- '' unless deleting that value is all there is to do, should nobo
   any_fence, -- '' unless the id alone names the grant
   worked,    -- '' if the caller never used the lock, which then keeps no minimum hold
   barring,   -- '' unless a request with this id may still be on its way
-  window,    -- '' unless a run-once job has succeeded
+  once_window, -- '' unless a run-once job has succeeded
   primary, opens,             -- see lib/recovery.lua
   terms, mode, permits, limit -- only with recovery, and from a lease that is still valid
   = unpack(ARGV)
 
-if token ~= '' then
-  --include free_unwanted
+if token ~= '' and redis.pcall('GET', lock) ~= token then
+  token = ''
+elseif token ~= '' and redis.call('EXISTS', places) == 0 then
+  redis.call('DEL', lock)
+  return {'held'}
+end
+
+--include clock
+--include fence
+--include places
+
+-- The usual step of a busy lock, before the cost of defining all that serve_queue needs: from one exclusive holder to
+-- the next, who listens, and whose place is too long for the waiters behind it to need an alert.
+if token ~= '' and (primary == '' or opens == '0' and IS_PRIMARY(primary)) then
+  local head = redis.call('ZRANGE', queue, '0', '0')[1]
+  local heir = head and read_waiter(head)
+  if heir and heir.mode == 'exclusive' and heir.ends - now_ms() >= MAX_PLACE_MS / 3
+    and heir.channel ~= '' and count_listeners(heir.channel) ~= 0 then
+    redis.call('DEL', lock) -- see below
+    local fence = take_fence(fence_key)
+    redis.call('SET', lock, GRANT_VALUE('h', heir.id, fence, heir.terms), 'PXAT', digits(heir.ends))
+    announce(heir, fence)
+    return {'held'}
+  end
 end
 
 --include lock
+--include cool
 --include recovery
---include fence
 --include holders
---include queue
+--include store_place
+--include serve
 
 local function record_success(held)
-  local life = left_of(tonumber(window), held)
+  local life = left_of(tonumber(once_window), held)
   if redis.call('EXISTS', places) == 1 then
     -- However long the job took, those who waited for it must hear.
     life = math.max(life, MAX_PLACE_MS)
@@ -54,7 +78,7 @@ if found then
   if worked == '' or not cool(held) then
     free(held)
   end
-  if window ~= '' then
+  if once_window ~= '' then
     record_success(held)
   end
 elseif own and barring ~= '' then
@@ -62,7 +86,7 @@ elseif own and barring ~= '' then
 else
   require_primary(lock)
   -- The record shows that this is a resend.
-  found = window ~= '' and redis.call('GET', record) == fence
+  found = once_window ~= '' and redis.call('GET', record) == fence
 end
 
 if worked == '' or barring ~= '' or not found then
@@ -71,5 +95,5 @@ end
 if barring ~= '' then
   store_place(id, MAX_PLACE_MS, 'spent')
 end
-hand_on()
-return {found and 'held' or 'gone'}
+serve_unless_recovering()
+return {found and 'held' or 'gone', unfinished and 'more' or nil}

@@ -3,5 +3,8 @@
 local lock, places = KEYS[1], KEYS[2]
 local token = ARGV[1]
 
---include free_unwanted
+if redis.pcall('GET', lock) == token and redis.call('EXISTS', places) == 0 then
+  redis.call('DEL', lock)
+  return {'held'}
+end
 return {'more'}

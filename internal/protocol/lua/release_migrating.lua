@@ -3,7 +3,9 @@
 local lock = KEYS[1]
 local id, fence, any_fence, worked = unpack(ARGV) -- as for the release script
 
+--include clock
 --include lock
+--include cool
 
 local held = read_lock()
 if held.id ~= id or held.state == 'c' or any_fence == '' and fence ~= held.fence then

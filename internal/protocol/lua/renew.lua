@@ -6,6 +6,7 @@ local id, fence, ttl,
   primary, opens -- only for a bare token, with recovery
   = unpack(ARGV)
 
+--include clock
 --include lock
 
 local held = read_lock()

@@ -3,6 +3,7 @@
 --include keys
 local id, fence, ttl, primary, opens, terms, mode, permits, limit = unpack(ARGV)
 
+--include clock
 --include lock
 --include recovery
 --include fence

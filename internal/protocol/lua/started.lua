@@ -3,6 +3,7 @@
 local record = KEYS[1] -- "run_id replication_id former_id orders since"
 local known_primary, known_since = unpack(ARGV) -- what another record on this server says, or '' and 0
 
+--include clock
 --include lock
 
 local RECORD_TTL_MS = '2764800000' -- 32 days: the longest window, and the day for which a client trusts it
@@ -23,7 +24,10 @@ end
 -- A promotion leaves two traces, and the server may clear either: the id that it had as a replica, and the count
 -- of the orders to change its role.
 local former = string.match(field('master_replid2:') or '', '^0*$') and '-' or field('master_replid2:')
-local orders = digits((field('cmdstat_replicaof:calls=') or 0) + (field('cmdstat_slaveof:calls=') or 0))
+local orders = 0
+for _, command in ipairs({'replicaof', 'slaveof', 'cluster|failover'}) do
+  orders = digits(orders + (field('cmdstat_' .. command .. ':calls=') or 0))
+end
 
 require_primary(record) -- which also lets a full server go on
 local old_run, old_primary, old_former, old_orders, since =

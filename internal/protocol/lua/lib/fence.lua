@@ -3,10 +3,14 @@
 local FENCE_TTL_MS = '2592000000' -- 30 days
 local MAX_FENCE = 9007199254740991 -- Lua cannot count on from here
 
+local function time_as_fence()
+  local time = redis.call('TIME')
+  return time[1] .. string.sub('00000' .. time[2], -6)
+end
+
 -- A script does not roll back, so the fence is stored before the grant that uses it.
 local function take_fence(key)
-  local time = redis.call('TIME')
-  local fence = time[1] .. string.sub('00000' .. time[2], -6)
+  local fence = time_as_fence()
   local stored = redis.call('SET', key, fence, 'GET', 'PX', FENCE_TTL_MS)
   local last = tonumber(stored or 0) or 0
   if last >= tonumber(fence) then

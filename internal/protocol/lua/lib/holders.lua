@@ -4,6 +4,10 @@
 
 local current -- what read_lock returned, kept up to date by the functions below
 
+-- One call makes no more than so many grants and removals, so that it never holds up the server. If that leaves
+-- work undone, the reply says so, and the client carries on.
+local allowance, unfinished = 100, false
+
 local function is_shared(mode)
   return mode == 'shared' or mode == 'semaphore'
 end
@@ -20,34 +24,46 @@ local function write_share(share)
   redis.call('HSET', shares, share.id, table.concat({share.state, share.fence, share.permits, share.limit, share.terms}, ' '))
 end
 
--- Permits in use, by the limit that their holders asked for.
-local function read_limits()
-  local limits = {}
-  for limit, permits in string.gmatch(redis.call('HGET', shares, '-limits') or '', '(%d+)=(%d+)') do
-    limits[limit] = tonumber(permits)
+-- The permits that are out, and the smallest limit that their holders asked for. Read once, and then kept up.
+local in_use, smallest
+
+local function read_permits()
+  if not in_use then
+    in_use, smallest = 0, math.huge
+    for limit, permits in string.gmatch(redis.call('HGET', shares, '-limits') or '', '(%d+)=(%d+)') do
+      in_use, smallest = in_use + permits, math.min(smallest, tonumber(limit))
+    end
   end
-  return limits
 end
 
+-- It edits one entry, since there can be as many limits as holders.
 local function count_permits(limit, change)
   if current.mode ~= 'semaphore' then
     return
   end
-  local limits, fields = read_limits(), {}
-  limits[limit] = (limits[limit] or 0) + change
-  for each, permits in pairs(limits) do
-    if permits > 0 then
-      fields[#fields + 1] = each .. '=' .. digits(permits)
-    end
+  local text = ',' .. (redis.call('HGET', shares, '-limits') or '')
+  local first, last = string.find(text, ',' .. limit .. '=', 1, true)
+  local permits = change
+  if first then
+    local old = string.match(text, '^%d+', last + 1)
+    text, permits = string.sub(text, 1, first - 1) .. string.sub(text, last + #old + 1), old + change
   end
-  redis.call('HSET', shares, '-limits', table.concat(fields, ','))
+  if permits > 0 then
+    text = (text == ',' and '' or text) .. ',' .. limit .. '=' .. digits(permits)
+  end
+  redis.call('HSET', shares, '-limits', string.sub(text, 2))
+  if in_use and change > 0 then
+    in_use, smallest = in_use + change, math.min(smallest, tonumber(limit))
+  else
+    in_use = nil
+  end
 end
 
 -- The marker and its side keys last as long as the longest share.
 local function fit_marker()
   local ends = redis.call('ZRANGE', holders, -1, -1, 'WITHSCORES')[2]
-  if not ends then
-    redis.call('DEL', lock, shares)
+  if not ends or tonumber(ends) < now_ms() then
+    redis.call('DEL', lock, holders, shares)
     current = {mode = 'free'}
     return
   end
@@ -77,7 +93,8 @@ end
 local function load_holders()
   read_current()
   if is_shared(current.mode) then
-    local expired = redis.call('ZRANGEBYSCORE', holders, '-inf', '(' .. digits(now_ms()))
+    local expired = redis.call('ZRANGEBYSCORE', holders, '-inf', '(' .. digits(now_ms()), 'LIMIT', '0', digits(allowance))
+    unfinished = #expired == allowance
     for _, id in ipairs(expired) do
       drop_share(id)
     end
@@ -92,7 +109,12 @@ local function find_grant(id)
   if current.id == id then
     return current
   elseif is_shared(current.mode) then
-    return read_share(id)
+    -- A share that has run out may not have been cleared yet.
+    local share = read_share(id)
+    if share then
+      share.ends = tonumber(redis.call('ZSCORE', holders, id) or 0)
+      return share.ends >= now_ms() and share or nil
+    end
   end
 end
 
@@ -104,11 +126,8 @@ local function admits(request)
   elseif request.mode == 'shared' then
     return true
   end
-  local wanted, smallest = tonumber(request.permits), tonumber(request.limit)
-  for limit, permits in pairs(read_limits()) do
-    wanted, smallest = wanted + permits, math.min(smallest, tonumber(limit))
-  end
-  return wanted <= smallest
+  read_permits()
+  return in_use + request.permits <= math.min(smallest, tonumber(request.limit))
 end
 
 -- Stores a grant that lasts until a time in ms, and returns its fence.
@@ -121,7 +140,7 @@ local function write_grant(request, fence, ends)
   if current.mode == 'free' then
     -- Shares that outlived their marker were lost with it, and must not renew under this one.
     redis.call('DEL', holders, shares)
-    current = {mode = request.mode}
+    current, in_use = {mode = request.mode}, nil
   end
   -- Also when joining others: before Redis 7.2 time passes inside a script, so fit_marker may have deleted the
   -- marker of shares that ran out meanwhile.
@@ -133,16 +152,11 @@ local function write_grant(request, fence, ends)
   return fence
 end
 
-local function grant(request, ends)
-  return write_grant(request, take_fence(fence_key), ends)
-end
-
 local function prolong(held, ms)
   -- First, because a full server lets a script go on once it has made a write that allocates nothing.
   extend(lock, ms)
   if held ~= current then
-    local ends = tonumber(redis.call('ZSCORE', holders, held.id) or 0)
-    redis.call('ZADD', holders, digits(math.max(ends, now_ms() + ms)), held.id)
+    redis.call('ZADD', holders, digits(math.max(held.ends, now_ms() + ms)), held.id)
     fit_marker()
   end
 end

@@ -1,9 +1,4 @@
--- What the lock key holds, and the server's clock.
-
--- Lua's own conversion keeps 14 digits, which would corrupt microseconds.
-local function digits(number)
-  return string.format('%.0f', number)
-end
+-- What the lock key holds.
 
 -- Returns state, id, fence and terms ("ttl:minhold:owner"), or nothing for any other value.
 local function parse_grant(value)
@@ -50,34 +45,4 @@ end
 -- Never shortens, and always writes, so that a WAIT after it has something to vouch for.
 local function extend(key, ms)
   redis.call('PEXPIRE', key, digits(math.max(redis.call('PTTL', key), ms)))
-end
-
-local clock_us
-local function now_us()
-  if not clock_us then
-    local time = redis.call('TIME')
-    clock_us = time[1] * 1000000 + time[2]
-  end
-  return clock_us
-end
-
-local function now_ms()
-  return math.floor(now_us() / 1000)
-end
-
--- What is left of a span that began with a grant. A fence is the time of its grant, or later if the clock has
--- stepped back.
-local function left_of(span, held)
-  return math.min(span, math.ceil(held.fence / 1000) + span - now_ms())
-end
-
--- Keeps a released lock taken for the rest of its minimum hold, and returns whether there is any.
-local function cool(held)
-  local minimum = tonumber(string.match(held.terms, '^%d+:(%d+)'))
-  local left = minimum > 0 and left_of(minimum, held) or 0
-  if left > 0 then
-    redis.call('PEXPIRE', lock, digits(left))
-    redis.call('SET', lock, GRANT_VALUE('c', held.id, held.fence, held.terms), 'KEEPTTL')
-  end
-  return left > 0
 end

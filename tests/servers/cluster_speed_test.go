@@ -1,0 +1,160 @@
+package servers
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/holdfast-go/holdfast"
+	"github.com/holdfast-go/holdfast/internal/testenv"
+)
+
+// mergeCounter counts the script calls that declare no key and name several locks.
+type mergeCounter struct{ atomic.Int64 }
+
+func (*mergeCounter) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+func (*mergeCounter) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return next
+}
+
+func (m *mergeCounter) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error {
+		if args := cmd.Args(); cmd.Name() == "evalsha" && args[2] == 0 && len(args) > 8 {
+			m.Add(1)
+		}
+		return next(ctx, cmd)
+	}
+}
+
+// mergedCallsGrantOnceUnderResharding has two clients snatch at names in the slots that move.
+func mergedCallsGrantOnceUnderResharding(t *testing.T, cluster *testenv.Cluster) {
+	tags := []string{"{one}", "{two}", "{three}", "{four}"}
+	var merged mergeCounter
+	ctx, stop := context.WithCancel(t.Context())
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	defer stop()
+	check := newLedger(t)
+	var kept []*holdfast.Lease
+	for client := range 2 {
+		rdb := cluster.Client()
+		rdb.OnNewNode(func(node *redis.Client) { node.AddHook(&merged) })
+		locks := newLocks(t, rdb, holdfast.WithTTL(longTTL))
+		for i := range 32 {
+			name := tags[i%len(tags)] + strconv.Itoa(i)
+			if client == 0 && i < 8 {
+				kept = append(kept, hold(t, locks, name))
+			}
+			wg.Go(func() {
+				for ctx.Err() == nil {
+					err := check.use(ctx, locks, claim{name, holdfast.ModeExclusive}, []holdfast.Option{holdfast.WithWait(0)})
+					if err == nil && i < 8 || errors.Is(err, holdfast.ErrRejected) || errors.Is(err, holdfast.ErrLost) {
+						t.Errorf("%s: got %v", name, err)
+					}
+					time.Sleep(time.Until(time.Now().Truncate(20 * time.Millisecond).Add(20 * time.Millisecond))) // so that all ask together
+				}
+			})
+		}
+	}
+	renewTogether := func() {
+		before := merged.Load()
+		testenv.Eventually(t, "merged calls", func() bool {
+			inParallel(t, len(kept), func(i int) error { return kept[i].Renew(ctx) })
+			return merged.Load() > before+10 || t.Failed()
+		})
+	}
+	for _, tag := range tags[:2] {
+		renewTogether()
+		migration := cluster.BeginMigration(tag)
+		renewTogether()
+		migration.Move(tag+"0", tag+"1")
+		renewTogether()
+		migration.MoveAll()
+		renewTogether()
+		migration.Finish()
+	}
+	renewTogether()
+}
+
+// sharesRenewWhileTheirSlotMigrates leaves out only the moment at which a lock's keys are split.
+func sharesRenewWhileTheirSlotMigrates(t *testing.T, cluster *testenv.Cluster) {
+	locks := newLocks(t, cluster.Client(), holdfast.WithTTL(longTTL))
+	leases := []*holdfast.Lease{hold(t, locks, "{shares}read", holdfast.Shared()), hold(t, locks, "{shares}pool", holdfast.Semaphore(2))}
+	renew := func() {
+		t.Helper()
+		ctx, cancel := context.WithTimeout(t.Context(), atOnce)
+		defer cancel()
+		must(t, errors.Join(leases[0].Renew(ctx), leases[1].Renew(ctx)))
+	}
+	migration := cluster.BeginMigration("{shares}")
+	renew()
+	migration.MoveAll()
+	renew()
+	migration.Finish()
+	must(t, errors.Join(leases[0].Release(t.Context()), leases[1].Release(t.Context())))
+}
+
+func handOffStaysInItsShard(t *testing.T, cluster *testenv.Cluster) {
+	const name = "sharded"
+	ctx, node := t.Context(), cluster.NodeFor(name)
+	rdb := cluster.Client()
+	holder, waiter := newLocks(t, cluster.Client()), newLocks(t, rdb)
+	broadcasts := func() string {
+		_, count, _ := strings.Cut(node.Client().ClusterInfo(ctx).Val(), "cluster_stats_messages_publish_sent:")
+		return strings.Split(count, "\r")[0]
+	}
+	before := broadcasts()
+	checkPush(t, holder, waiter, node, name)
+	if hasShardChannels(t, node) && broadcasts() != before {
+		t.Errorf("the node has published %s messages to every node, and before it was %s", broadcasts(), before)
+	}
+
+	// The inbox's own slot moves away, so the waiter needs another.
+	lease := hold(t, holder, name, holdfast.WithTTL(longTTL))
+	sleeper := startSleeper(t, waiter, node, name)
+	if hasShardChannels(t, node) {
+		inboxes := func() string { return fmt.Sprint(node.Client().PubSubShardChannels(ctx, "*").Val()) }
+		old := inboxes()
+		for _, inbox := range node.Client().PubSubShardChannels(ctx, "*").Val() {
+			if cluster.Slot(inbox) != cluster.Slot(name) {
+				cluster.BeginMigration(inbox).Finish()
+			}
+		}
+		testenv.Eventually(t, "a new inbox", func() bool {
+			rdb.ReloadState(ctx) // as go-redis does by itself now and then
+			return inboxes() != old && inboxes() != "[]"
+		})
+	}
+	must(t, lease.Release(ctx))
+	lease = sleeper.granted(atOnce)
+
+	// The first release knows nothing of shard channels.
+	sleeper = startSleeper(t, waiter, node, name)
+	releaseAsFirstReleaseDid(t, node.Client(), lease)
+	must(t, sleeper.granted(atOnce).Release(ctx))
+}
+
+// releaseAsFirstReleaseDid runs the frozen script for a lock that has a waiter.
+func releaseAsFirstReleaseDid(t *testing.T, rdb *redis.Client, lease *holdfast.Lease) {
+	var source []byte
+	for part := range strings.FieldsSeq("release_unwanted lock fence holders queue release") {
+		text, err := os.ReadFile("../../internal/protocol/testdata/f55b01a/" + part + ".lua")
+		must(t, err)
+		source = append(source, text...)
+	}
+	ctx, key := t.Context(), lease.Name()
+	side := func(kind string) string { return rdb.Keys(ctx, key+":~hf:"+kind+"*").Val()[0] }
+	unused := "{" + key + "}"
+	keys := []string{key, side("places"), unused + "fence", side("queue"), side("requests"), unused + "holders", unused + "shares"}
+	must(t, rdb.Eval(ctx, string(source), keys, "", strings.Split(lease.Token(), ":")[2], lease.Fence(), "", "").Err())
+}
