@@ -51,8 +51,8 @@ var crowds = []struct {
 	play  func(*crowd)
 }{
 	{"A release admits N readers", func(c *crowd) { c.admit(func(int) holdfast.Option { return holdfast.Shared() }) }},
-	{"A release admits N holders, each with another limit", func(c *crowd) {
-		c.admit(func(i int) holdfast.Option { return holdfast.Semaphore(c.size + i) })
+	{"A release admits N holders with N/10 different limits", func(c *crowd) {
+		c.admit(func(i int) holdfast.Option { return holdfast.Semaphore(c.size + i/growth) })
 	}},
 	{"`Status` of N readers", func(c *crowd) {
 		c.actOnReaders(func() error { _, err := c.locks.Status(c.ctx, crowdedName); return err })

@@ -16,23 +16,28 @@ const (
 	// stallAfter is how long items wait for the eager senders before one more overtakes them.
 	// It doubles with each extra sender.
 	stallAfter = time.Millisecond
+	// gatherFor is how long a lane that gathers lets a batch fill, in the middle of a burst.
+	gatherFor = 4 * time.Millisecond
 	// maxBacklog is how long an item waits when every sender is stuck, so that a dead server cannot
 	// fill the memory.
 	maxBacklog = 5 * time.Second
 )
 
-// A lane hands items to send in batches. It never waits to fill a batch: a batch is whatever arrived while
-// the senders were busy. An idle lane has no goroutine.
+// A lane hands items to send in batches. A batch is whatever arrived while the senders were busy. An idle lane
+// has no goroutine.
 type lane[T any] struct {
 	send func([]T)
 	fail func(T, error)
 	made time.Time
+	// gathers is for items that are in no hurry. Other lanes never wait to fill a batch.
+	gathers bool
 
-	mu       sync.Mutex
-	queue    []waiting[T]
-	senders  int
-	starting bool // a sender has been started and has yet to take its first batch
-	watching bool // a timer will call checkStall
+	mu         sync.Mutex
+	queue      []waiting[T]
+	senders    int
+	burstUntil time.Duration // on the lane's clock
+	starting   bool          // a sender has been started and has yet to take its first batch
+	watching   bool          // a timer will call checkStall
 }
 
 type waiting[T any] struct {
@@ -89,9 +94,17 @@ func growStack(i int) byte {
 func (l *lane[T]) run() {
 	growStack(0)
 	l.mu.Lock()
+	if l.shouldGather() {
+		l.mu.Unlock()
+		time.Sleep(gatherFor)
+		l.mu.Lock()
+	}
 	l.starting = false
-	for len(l.queue) > 0 {
+	for more := len(l.queue) > 0; more; more = len(l.queue) > 0 && !l.shouldGather() {
 		batch := l.take(min(len(l.queue), maxBatch))
+		if l.gathers && len(batch) > 1 {
+			l.burstUntil = l.clock() + gatherFor
+		}
 		l.dispatch()
 		l.mu.Unlock()
 		l.send(batch)
@@ -101,7 +114,12 @@ func (l *lane[T]) run() {
 		l.mu.Lock()
 	}
 	l.senders--
+	l.dispatch()
 	l.mu.Unlock()
+}
+
+func (l *lane[T]) shouldGather() bool {
+	return l.gathers && len(l.queue) < maxBatch && l.clock() < l.burstUntil
 }
 
 func (l *lane[T]) take(n int) []T {

@@ -32,7 +32,9 @@ func (t *Transport) newNode(rdb redis.UniversalClient, address string) *node {
 }
 
 func (n *node) newLane(class Class) *lane[Call] {
-	return newLane(func(calls []Call) { n.send(class, calls) }, drop)
+	l := newLane(func(calls []Call) { n.send(class, calls) }, drop)
+	l.gathers = class.Renewal
+	return l
 }
 
 func (n *node) lane(class Class) *lane[Call] {
