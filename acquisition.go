@@ -16,13 +16,14 @@ var errAlreadyDone = errors.New("holdfast: the job has already run")
 // An acquisition is one call for a lock. Package waiting does the asking; this turns the outcome into a lease or
 // an error, and tells the observers.
 type acquisition struct {
-	client    *Client
-	ctx       context.Context
-	name      string
-	settings  *settings
-	began     time.Time
-	contended bool
-	admitted  bool // the server has taken one of the requests
+	client      *Client
+	ctx         context.Context
+	name        string
+	settings    *settings
+	began       time.Time
+	contended   bool
+	holdsItself bool
+	admitted    bool // the server has taken one of the requests
 }
 
 func (a *acquisition) run() (*Lease, error) {
@@ -33,13 +34,18 @@ func (a *acquisition) run() (*Lease, error) {
 	if err := a.begin(); err != nil {
 		return nil, err
 	}
+	if a.holdsItself, err = a.client.holdsItself(a.ctx, a.name, key, a.settings); err != nil {
+		return nil, a.giveUp(err)
+	}
 	outcome := a.client.room.Wait(a.ctx, a.plan(key), a.began)
 	return a.conclude(key, &outcome)
 }
 
 // begin fails if there is no use in asking.
 func (a *acquisition) begin() error {
-	a.began = time.Now()
+	if a.began = time.Now(); a.settings.reentrant {
+		return errReentrantElsewhere
+	}
 	if a.client.isClosed() {
 		return a.giveUp(ErrClosed)
 	}
@@ -109,7 +115,7 @@ func (a *acquisition) refused(refusal *store.Refusal) error {
 	if refusal.Recovering {
 		return recovering("acquire", a.name, refusal.Remaining)
 	}
-	return &LockedError{Name: a.name, Owner: refusal.Owner, Remaining: refusal.Remaining}
+	return &LockedError{Name: a.name, Owner: refusal.Owner, Remaining: refusal.Remaining, own: a.holdsItself}
 }
 
 func (a *acquisition) giveUp(err error) error {

@@ -17,8 +17,7 @@ import (
 
 const (
 	maxNameBytes = 1024
-	// closeLimit is how long Close waits for the server to take note of the waiters that leave.
-	closeLimit = 2 * time.Second
+	maxNames     = 1000
 )
 
 // Client takes locks. It is safe for concurrent use, and a program should share one: requests that are ready
@@ -32,6 +31,10 @@ type Client struct {
 	room           waiting.Room
 	// tasks are what Close waits for: waiters, the undoing of their requests, and subscriptions.
 	tasks tasks.Group
+	// work is what Shutdown waits for: leases, and the functions that run under them.
+	work tasks.Group
+	// rdb is for transactions, and is nil on a quorum.
+	rdb redis.UniversalClient
 	// plain are the settings of a call with no options. Leases share them, so they never change.
 	plain *settings
 
@@ -53,6 +56,7 @@ func New(rdb redis.UniversalClient, opts ...ClientOption) (*Client, error) {
 	if c.store, err = protocol.NewServer(rdb, c.storeConfig()); err != nil {
 		return nil, invalid(err.Error())
 	}
+	c.rdb = rdb
 	return c.checked()
 }
 
@@ -114,33 +118,6 @@ func (c *Client) checked() (*Client, error) {
 	return c, nil
 }
 
-// Close withdraws the client's waiters, ends its leases' contexts with [ErrClosed] and stops renewing them.
-// It frees no lock, since its holder may still be working: [Lease.Release] still works, or the lock expires.
-// It leaves the Redis client open, takes at most a few seconds, and is safe to call twice.
-func (c *Client) Close() error {
-	c.mu.Lock()
-	if !c.isClosed() {
-		close(c.closed)
-	}
-	c.mu.Unlock()
-
-	for _, lease := range c.heldLeases() {
-		_ = lease.end(ErrClosed)
-	}
-	c.store.Close()
-	c.tasks.Wait(closeLimit)
-	return nil
-}
-
-func (c *Client) isClosed() bool {
-	select {
-	case <-c.closed:
-		return true
-	default:
-		return false
-	}
-}
-
 func (c *Client) key(name string) string { return c.prefix + name + c.suffix }
 
 // keyFor checks a name and returns its key.
@@ -156,6 +133,23 @@ func (c *Client) keyFor(name string) (string, error) {
 		return "", invalid(fmt.Sprintf("the key %q contains %q, which is reserved", key, protocol.Reserved))
 	}
 	return key, nil
+}
+
+// checkNames checks a list that may name a lock only once, unless duplicates is set.
+func (c *Client) checkNames(names []string, duplicates bool) error {
+	if len(names) == 0 || len(names) > maxNames {
+		return invalid(fmt.Sprintf("there are %d names, and must be from 1 to %d", len(names), maxNames))
+	}
+	seen := make(map[string]bool, len(names))
+	for _, name := range names {
+		if _, err := c.keyFor(name); err != nil {
+			return err
+		} else if seen[name] && !duplicates {
+			return invalid(fmt.Sprintf("the name %q is given twice", name))
+		}
+		seen[name] = true
+	}
+	return nil
 }
 
 func (c *Client) settingsFor(opts []Option) (*settings, error) {

@@ -1,36 +1,56 @@
 package holdfast
 
-import "context"
+import (
+	"context"
+	"iter"
+)
 
-// leaseContext lets FromContext find a lease.
+// A leaseContext carries a lease, and ends with it.
 type leaseContext struct {
 	context.Context
 	lease *Lease
+	// follows is the Done channel of another context that this one is certain to end with, if any.
+	follows <-chan struct{}
 }
 
-// leaseKey is the name of a lock.
-type leaseKey string
+type nearestLeaseKey struct{}
 
 func (c *leaseContext) Value(key any) any {
-	if name, ok := key.(leaseKey); ok && string(name) == c.lease.name {
+	if key == (nearestLeaseKey{}) {
 		return c
 	}
 	return c.Context.Value(key)
 }
 
-// FromContext returns the lease on name that ctx descends from, if it is still held. Locks are not re-entrant,
-// so code that may be called under the lock asks here before it acquires.
-//
-// It goes by the name alone: check [Lease.Mode], and give the locks of different clients different names.
-func FromContext(ctx context.Context, name string) (*Lease, bool) {
-	for {
-		nearest, ok := ctx.Value(leaseKey(name)).(*leaseContext)
-		if !ok {
-			return nil, false
+// carried yields the leases that ctx descends from, nearest first, and whether ctx is certain to end with each.
+func carried(ctx context.Context) iter.Seq2[*Lease, bool] {
+	return func(yield func(*Lease, bool) bool) {
+		nearest, _ := ctx.Value(nearestLeaseKey{}).(*leaseContext)
+		if nearest == nil {
+			return
 		}
-		if nearest.lease.Err() == nil {
-			return nearest.lease, true
+		done, follows := ctx.Done(), (<-chan struct{})(nil)
+		for ; nearest != nil; nearest, _ = nearest.Context.Value(nearestLeaseKey{}).(*leaseContext) {
+			bound := nearest.Done() == done || nearest.Done() == follows
+			if bound {
+				done, follows = nearest.Done(), nearest.follows
+			}
+			if !yield(nearest.lease, bound) {
+				return
+			}
 		}
-		ctx = nearest.Context
 	}
+}
+
+// FromContext returns the lease on name that ctx descends from, if it is still held.
+//
+// It goes by the name alone, so the lease may be another client's, under another prefix: see [Lease.Key]. To run
+// under a lock that the caller may hold already, use [Reentrant].
+func FromContext(ctx context.Context, name string) (*Lease, bool) {
+	for lease := range carried(ctx) {
+		if lease.name == name && lease.Err() == nil {
+			return lease, true
+		}
+	}
+	return nil, false
 }

@@ -15,6 +15,9 @@ var (
 	// ErrLocked says that another holds the lock; [LockedError] has the details. A wait that its context
 	// ended matches the context's error too.
 	ErrLocked = errors.New("holdfast: the lock is held")
+	// ErrDeadlock says that the caller asked to wait for a lock that it holds itself, with a context that ends when
+	// that lease does. See [Reentrant]. It matches ErrLocked too.
+	ErrDeadlock = newError("the caller would wait for itself", ErrLocked)
 	// ErrLost says that a lease expired, was deleted, was revoked or reached its maximum hold. Loss is final.
 	ErrLost = errors.New("holdfast: the lock was lost")
 	// ErrRevoked says that a lease was lost to [Client.Revoke]. It matches ErrLost too.
@@ -44,9 +47,14 @@ type LockedError struct {
 	// Remaining is how long the lock is held for unless it is renewed or released. It is negative for a
 	// foreign key with no TTL.
 	Remaining time.Duration
+
+	own bool // the caller's context carries a lease on the lock
 }
 
 func (e *LockedError) Error() string {
+	if e.own {
+		return fmt.Sprintf("holdfast: %q is held, and the caller holds it itself", e.Name)
+	}
 	owner := "another Redis client"
 	if e.Owner != "" {
 		quoted := strconv.Quote(e.Owner) // keeps control characters from the terminal
@@ -110,6 +118,8 @@ func failed(action, name string, fault *store.Fault) error {
 	switch {
 	case errors.Is(fault, context.Canceled):
 		return newError(text, fault.Err)
+	case errors.Is(fault, errors.ErrUnsupported):
+		return refused(fault)
 	case fault.Recovering > 0:
 		return recovering(action, name, fault.Recovering)
 	case fault.Permanent:

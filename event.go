@@ -65,7 +65,9 @@ func (c *Client) aside(f func()) {
 
 func logEvent(logger *slog.Logger, event Event) {
 	level := slog.LevelDebug
-	if event.Err != nil && event.Kind != EventWaiting && event.Kind != EventGaveUp {
+	locked, _ := event.Err.(*LockedError) //nolint:errorlint // it is not wrapped in an event of waiting
+	waitsForItself := event.Kind == EventWaiting && locked != nil && locked.own
+	if waitsForItself || event.Err != nil && event.Kind != EventWaiting && event.Kind != EventGaveUp {
 		level = slog.LevelWarn
 	} else if event.Kind == EventRestored {
 		level = slog.LevelInfo

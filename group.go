@@ -1,9 +1,9 @@
 package holdfast
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -12,8 +12,6 @@ import (
 	"github.com/holdfast-go/holdfast/internal/validity"
 	"github.com/holdfast-go/holdfast/internal/waiting"
 )
-
-const maxGroupSize = 1000
 
 // A Group is a lease on each of several locks.
 type Group struct {
@@ -27,16 +25,44 @@ type Group struct {
 // [WithWait] limits the whole wait; the other options apply to each lease from its own grant. If one is lost
 // meanwhile, the wait ends with [ErrLost]. After an error none is held.
 func (c *Client) AcquireAll(ctx context.Context, names []string, opts ...Option) (*Group, error) {
-	if len(names) == 0 || len(names) > maxGroupSize {
-		return nil, invalid(fmt.Sprintf("there are %d names, and must be from 1 to %d", len(names), maxGroupSize))
+	return c.acquireAll(ctx, names, true, opts)
+}
+
+// DoAll is [Client.Do] for all of the names, which it takes as [Client.AcquireAll] does. No name may be given twice.
+// fn's context ends when any of the locks is lost.
+func (c *Client) DoAll(ctx context.Context, names []string, fn func(context.Context, *Group) error, opts ...Option) (err error) {
+	if fn == nil {
+		return errNilFunc
+	}
+	g, err := c.acquireAll(ctx, names, false, opts)
+	if err != nil {
+		return err
+	}
+	c.work.Begin()
+	defer c.work.End()
+	workCtx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	for _, lease := range g.leases {
+		lease.onEnd(cancel)
+		lease.onShutdown(cancel)
+		workCtx = &leaseContext{workCtx, lease, ctx.Done()}
+	}
+	defer func() { err = joinErrors(err, cmp.Or(g.each(func(l *Lease) error { return l.finish(ctx) })...)) }()
+	return fn(workCtx, g)
+}
+
+func (c *Client) acquireAll(ctx context.Context, names []string, duplicates bool, opts []Option) (*Group, error) {
+	if err := c.checkNames(names, duplicates); err != nil {
+		return nil, err
 	}
 	s, err := c.settingsFor(opts)
 	if err != nil {
 		return nil, err
 	}
 	for _, name := range names {
-		if _, err := c.keyFor(name); err != nil {
-			return nil, err
+		if _, deadlock := c.holdsItself(ctx, name, c.key(name), s); deadlock != nil {
+			a := acquisition{client: c, ctx: ctx, name: name, settings: s, began: time.Now()}
+			return nil, a.giveUp(deadlock)
 		}
 	}
 
@@ -61,7 +87,7 @@ func (c *Client) AcquireAll(ctx context.Context, names []string, opts ...Option)
 
 func (g *Group) add(lease *Lease) {
 	lease.onEnd(g.end)
-	g.ctx, g.leases = &leaseContext{g.ctx, lease}, append(g.leases, lease)
+	g.ctx, g.leases = &leaseContext{Context: g.ctx, lease: lease}, append(g.leases, lease)
 }
 
 // takeInOrder waits for one name, and then tries those after it all at once. Once that has failed it tries fewer,
@@ -130,6 +156,9 @@ func (c *Client) abandon(g *Group) {
 		claims[i] = lease.claim
 	}
 	c.room.Undo(claims...)
+	for _, lease := range g.leases {
+		lease.retire()
+	}
 }
 
 // Context returns a context that ends with the first lease that does; [context.Cause] says why.
@@ -148,13 +177,27 @@ func (g *Group) Err() error {
 // Leases returns the leases, sorted by name.
 func (g *Group) Leases() []*Lease { return slices.Clone(g.leases) }
 
+// Lease returns the lease on name, or nil if that is not in the group.
+func (g *Group) Lease(name string) *Lease {
+	i, found := slices.BinarySearchFunc(g.leases, name, func(l *Lease, name string) int { return cmp.Compare(l.name, name) })
+	if !found {
+		return nil
+	}
+	return g.leases[i]
+}
+
 // Release releases all the leases at once, as [Lease.Release] does, and joins their errors.
 func (g *Group) Release(ctx context.Context) error {
+	return errors.Join(g.each(func(l *Lease) error { return l.Release(ctx) })...)
+}
+
+// each calls do for all the leases at once, so that their requests travel together.
+func (g *Group) each(do func(*Lease) error) []error {
 	errs := make([]error, len(g.leases))
 	var wg sync.WaitGroup
 	for i, lease := range g.leases {
-		wg.Go(func() { errs[i] = lease.Release(ctx) })
+		wg.Go(func() { errs[i] = do(lease) })
 	}
 	wg.Wait()
-	return errors.Join(errs...)
+	return errs
 }

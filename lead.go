@@ -14,7 +14,8 @@ import (
 // once fn has returned Lead campaigns again, through any outage. Others see the leader with [Client.Watch].
 //
 // Lead returns fn's error when fn returns while still the leader, and otherwise when ctx ends, the client is
-// closed or a campaign outlasts [WithWait]. Until then it returns [ErrRejected] only if the server has never
+// closed or shut down ([ErrClosed]), or a campaign outlasts [WithWait], also where that is the client's default.
+// Until then it returns [ErrRejected] only if the server has never
 // taken one of its requests, as with a wrong password.
 func (c *Client) Lead(ctx context.Context, name string, fn func(context.Context, *Lease) error, opts ...Option) error {
 	s, err := c.exclusiveSettings("Lead", fn, opts)
@@ -27,7 +28,9 @@ func (c *Client) Lead(ctx context.Context, name string, fn func(context.Context,
 		admitted = admitted || campaign.admitted
 		switch {
 		case err == nil:
-			workErr, leaseErr := lease.run(ctx, fn)
+			workErr, leaseErr := lease.run(ctx, func(ctx context.Context, lease *Lease) error {
+				return joinErrors(fn(ctx, lease), stoppedByShutdown(ctx))
+			})
 			if !errors.Is(leaseErr, ErrLost) {
 				return joinErrors(workErr, leaseErr)
 			}

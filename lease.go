@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/holdfast-go/holdfast/internal/protocol"
 	"github.com/holdfast-go/holdfast/internal/retry"
 	"github.com/holdfast-go/holdfast/internal/store"
+	"github.com/holdfast-go/holdfast/internal/tasks"
 	"github.com/holdfast-go/holdfast/internal/validity"
 	"github.com/holdfast-go/holdfast/internal/waiting"
 )
@@ -30,6 +32,7 @@ type Lease struct {
 	// mu guards the fields below. It is never held during I/O, so no stuck request can delay the end.
 	mu         sync.Mutex
 	cause      error // nil while held
+	pace       pace
 	expiry     time.Time
 	freed      bool // expiry is final, whatever a slower renewal says
 	renewAt    time.Time
@@ -38,15 +41,28 @@ type Lease struct {
 	renewError error     // of the latest renewal, if it failed
 	timer      *time.Timer
 	followers  []context.CancelCauseFunc
+	stopWork   context.CancelCauseFunc // for a function that runs under the lease
+	listening  bool                    // for an eviction
+	counted    bool                    // among the client's work
+
+	// transactions are those that a renewal has disturbed, and that further renewals make way for.
+	transactions tasks.Group
 
 	// releaseMu makes callers of Release take turns, and guards the fields below.
 	releaseMu sync.Mutex
 	release   releaseState
 }
 
+// A pace is what Extend changes.
+type pace struct{ ttl, grace time.Duration }
+
+// listenAfter is when a lease starts to listen for its eviction. Shorter holds pay nothing for that.
+const listenAfter = 750 * time.Millisecond
+
 // newLease returns the lease of a grant. start must follow.
 func (c *Client) newLease(ctx context.Context, name, key string, s *settings, grant *waiting.Outcome) *Lease {
 	l := &Lease{client: c, name: name, key: key, claim: grant.Claim, token: grant.Token, settings: s, granted: grant.Ended, parent: ctx}
+	l.pace = pace{s.ttl, s.grace}
 	l.countFrom(grant.Sent)
 	return l
 }
@@ -57,7 +73,7 @@ func (l *Lease) start() bool {
 	open := !l.client.isClosed()
 	if l.cause == nil {
 		if open = l.client.track(l); open {
-			l.timer = time.AfterFunc(time.Until(l.nextTick()), l.tick)
+			l.counted, l.timer = true, time.AfterFunc(time.Until(l.nextTick()), l.tick)
 		}
 	}
 	l.mu.Unlock()
@@ -69,6 +85,9 @@ func (l *Lease) start() bool {
 
 // Name returns the lock's name, without the client's prefix and suffix.
 func (l *Lease) Name() string { return l.name }
+
+// Key returns the lock's Redis key: the client's prefix, the name and the suffix.
+func (l *Lease) Key() string { return l.key }
 
 // Mode returns the way in which the lock is held.
 func (l *Lease) Mode() Mode { return l.settings.mode() }
@@ -86,7 +105,7 @@ func (l *Lease) Context() context.Context {
 	l.ctxOnce.Do(func() {
 		ctx, cancel := context.WithCancelCause(context.WithoutCancel(l.parent))
 		l.onEnd(cancel)
-		l.ctx = &leaseContext{ctx, l}
+		l.ctx = &leaseContext{Context: ctx, lease: l}
 	})
 	return l.ctx
 }
@@ -121,12 +140,12 @@ func (l *Lease) overdue(now time.Time) error {
 		return lost(l.name, fmt.Sprintf("it reached its maximum hold of %s", limit))
 	}
 	switch {
-	case !validity.Reached(now, l.expiry.Add(-l.settings.grace)):
+	case !validity.Reached(now, l.expiry.Add(-l.pace.grace)):
 		return nil
 	case l.freed:
 		return goneError(l.name)
 	case !l.settings.autoRenew:
-		return lost(l.name, fmt.Sprintf("its fixed lease of %s expired", l.settings.ttl))
+		return lost(l.name, fmt.Sprintf("its fixed lease of %s expired", l.pace.ttl))
 	case l.renewError != nil:
 		return lost(l.name, fmt.Sprintf("it expired, since renewal failed: %v", l.renewError))
 	case l.renewing != idle:
@@ -142,9 +161,15 @@ func (l *Lease) tick() {
 	}
 	now := time.Now()
 	l.mu.Lock()
-	due, was := l.cause == nil && l.settings.autoRenew && validity.Reached(now, l.renewAt), l.renewing
-	if due {
-		l.renewAt, l.renewing = now.Add(l.settings.retryGap()), unsent
+	due, was, gap := l.cause == nil && l.settings.autoRenew && validity.Reached(now, l.renewAt), l.renewing, l.pace.retryGap()
+	if latest := l.confirmed.Add(l.pace.ttl / 2); due && l.transactions.Busy() && !validity.Reached(now, latest) {
+		due, l.renewAt = false, latest
+	} else if due {
+		l.renewAt, l.renewing = now.Add(gap), unsent
+	}
+	if l.cause == nil && !now.Before(l.granted.Add(listenAfter)) {
+		l.listening = true
+		l.claim.Listen(evictionListener{l})
 	}
 	l.schedule()
 	l.mu.Unlock()
@@ -152,7 +177,7 @@ func (l *Lease) tick() {
 		l.renewInBackground()
 	}
 	if due && was != idle {
-		l.emit(EventRenewFailed, failed("renew", l.name, retry.Silence(l.settings.retryGap())))
+		l.emit(EventRenewFailed, failed("renew", l.name, retry.Silence(gap)))
 	}
 }
 
@@ -164,12 +189,15 @@ func (l *Lease) schedule() {
 }
 
 func (l *Lease) nextTick() time.Time {
-	next := l.expiry.Add(-l.settings.grace)
+	next := l.expiry.Add(-l.pace.grace)
 	if l.settings.autoRenew && l.renewAt.Before(next) {
 		next = l.renewAt
 	}
 	if limit := l.settings.maxHold; limit > 0 && limit < next.Sub(l.granted) {
 		next = l.granted.Add(limit)
+	}
+	if !l.listening && listenAfter < next.Sub(l.granted) {
+		next = l.granted.Add(listenAfter)
 	}
 	return next
 }
@@ -187,13 +215,18 @@ func (l *Lease) end(cause error) error {
 	}
 	// Under the lock, so that whoever learns of the end finds the contexts ended.
 	for _, cancel := range l.followers {
-		cancel(cause)
+		if cancel != nil {
+			cancel(cause)
+		}
 	}
-	l.followers = nil
+	if l.followers = nil; l.listening {
+		l.claim.Listen(nil)
+	}
 	l.mu.Unlock()
 
 	l.client.untrack(l)
 	if !errors.Is(cause, ErrReleased) {
+		l.retire()
 		l.emit(EventLost, cause)
 	}
 	return cause
@@ -208,14 +241,27 @@ func (l *Lease) expireAt(now time.Time) {
 	}
 }
 
-// onEnd makes a context end in the same step as the lease.
-func (l *Lease) onEnd(cancel context.CancelCauseFunc) {
+// onEnd makes a context end in the same step as the lease, until unfollow is given the result.
+func (l *Lease) onEnd(cancel context.CancelCauseFunc) (follower int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.cause != nil {
 		cancel(l.cause)
-	} else {
-		l.followers = append(l.followers, cancel)
+		return 0
+	}
+	if follower = slices.IndexFunc(l.followers, func(f context.CancelCauseFunc) bool { return f == nil }); follower >= 0 {
+		l.followers[follower] = cancel
+		return follower
+	}
+	l.followers = append(l.followers, cancel)
+	return len(l.followers) - 1
+}
+
+func (l *Lease) unfollow(follower int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.cause == nil {
+		l.followers[follower] = nil
 	}
 }
 

@@ -16,17 +16,19 @@ import (
 //
 // A success is recorded in one step with the release. A crash or an outage just before that repeats the run, so
 // fn runs at least once, and not exactly once; if the record could not be made, Once returns true and the error.
-// A run whose lease ended before fn returned is no success, since fn was told to stop. So fn must not release it.
+// A run whose lease ended, or whose client shut down, before fn returned is no success, since fn was told to stop.
+// So fn must not release the lease.
 //
 // The window is at most 30 days. It should cover the spread of the callers' clocks, and stay well below the
-// interval of the schedule.
+// interval of the schedule. A window of zero shares a run only among the callers that wait for it, which is what
+// refilling a cache needs.
 func (c *Client) Once(ctx context.Context, name string, window time.Duration, fn func(context.Context, *Lease) error, opts ...Option) (ran bool, err error) {
 	s, err := c.exclusiveSettings("Once", fn, opts)
 	switch {
 	case err != nil:
 		return false, err
-	case window <= 0 || window > store.MaxSpan:
-		return false, invalid(fmt.Sprintf("the window is %s, and must be above zero and at most 30 days", window))
+	case window < 0 || window > store.MaxSpan:
+		return false, invalid(fmt.Sprintf("the window is %s, and must be from zero to 30 days", window))
 	}
 	s.job, s.window = true, ceilMillisecond(window)
 	if err := c.configure(s, nil); err != nil {
@@ -40,7 +42,7 @@ func (c *Client) Once(ctx context.Context, name string, window time.Duration, fn
 		return false, err
 	}
 	workErr, leaseErr := lease.run(ctx, func(ctx context.Context, lease *Lease) error {
-		if err := cmp.Or(fn(ctx, lease), lease.Err()); err != nil {
+		if err := cmp.Or(fn(ctx, lease), lease.Err(), stoppedByShutdown(ctx)); err != nil {
 			return err
 		}
 		lease.releaseMu.Lock()
@@ -54,6 +56,20 @@ func (c *Client) Once(ctx context.Context, name string, window time.Duration, fn
 		return true, lease.release.err
 	}
 	return true, joinErrors(workErr, leaseErr)
+}
+
+// Forget clears the record of a name's last success, so that the next [Client.Once] runs. It leaves the lock alone.
+func (c *Client) Forget(ctx context.Context, name string) error {
+	key, err := c.keyFor(name)
+	if err != nil {
+		return err
+	} else if c.isClosed() {
+		return ErrClosed
+	}
+	if fault := c.store.Forget(ctx, key); fault != nil {
+		return failed("forget", name, fault)
+	}
+	return nil
 }
 
 func (c *Client) exclusiveSettings(call string, fn func(context.Context, *Lease) error, opts []Option) (*settings, error) {

@@ -73,6 +73,21 @@ func WithReplicas(n int) CommonOption {
 	return commonOption(func(s *settings) { s.replicas = n })
 }
 
+// WithPolling makes a caller that waits ask about once an interval, and take no place in the queue. Callers that
+// queue hand the lock straight to each other, and two of them are enough to starve every SETNX client of the same
+// key. So this is the setting for as long as such clients are in use. It gives up the order of arrival.
+func WithPolling(interval time.Duration) CommonOption {
+	return commonOption(func(s *settings) { s.poll, s.polls = interval, true })
+}
+
+// Reentrant makes [Client.Do] run its function under a lease that its context already carries, if that is this
+// client's, is on the same key and covers the mode asked for: an exclusive lease covers every mode, and another
+// its own mode, with as many permits or fewer. The inner call then asks nothing of the server, releases nothing
+// and ignores its other options. With no such lease, Do goes on as usual. Other calls refuse the option.
+func Reentrant() Option {
+	return callOption(func(s *settings) { s.reentrant = true })
+}
+
 // Shared asks for a read lock, which any number of readers may hold at once. Readers that arrive behind a
 // waiting writer wait for it.
 func Shared() Option {
@@ -118,7 +133,8 @@ func WithRecovery(window time.Duration) ClientOption {
 	return clientOption(func(c *Client) { c.recovery = &window })
 }
 
-// WithLogger logs faults and losses as warnings, restored leases at info level, and the other events at debug level. The default is silence.
+// WithLogger logs as warnings faults, losses and a caller that waits for its own lock,
+// restored leases at info level, and the other events at debug level. The default is silence.
 func WithLogger(logger *slog.Logger) ClientOption {
 	if logger == nil {
 		return WithObserver(nil)

@@ -30,6 +30,7 @@ func (l *Lease) Release(_ context.Context) error {
 	}
 
 	first, err := l.giveBack(called, cause)
+	l.retire()
 	if first && errors.Is(cause, ErrReleased) {
 		if errors.Is(err, ErrLost) {
 			l.emit(EventLost, err)

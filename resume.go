@@ -3,6 +3,7 @@ package holdfast
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -13,8 +14,8 @@ import (
 	"github.com/holdfast-go/holdfast/internal/waiting"
 )
 
-// Resume renews the exclusive lock that token was issued for, perhaps to another process, and returns a lease
-// on it. The TTL is the token's, unless opts give another. It returns [ErrLost] if the token is not the holder's.
+// Resume renews the lock that token was issued for, in any mode and perhaps to another process, and returns a
+// lease on it. The TTL is the token's, unless opts give another. It returns [ErrLost] if the token is not the holder's.
 //
 // A token may be long dead, so it never restores a lock that a server has lost. While a server recovers, Resume
 // gives [ErrRecovering] even if the lock is there.
@@ -29,15 +30,26 @@ func (c *Client) Resume(ctx context.Context, name, token string, opts ...Option)
 	s.ttl = parsed.Terms.TTL
 	if err := c.configure(&s, opts); err != nil {
 		return nil, err
+	} else if parsed.Share {
+		if err := refused(c.store.Check(&store.Request{Mode: store.Shared})); err != nil {
+			return nil, err
+		}
 	}
-	if s.mode() != ModeExclusive || parsed.Share {
-		return nil, invalid("only an exclusive lock can be resumed")
+	if s.reentrant {
+		return nil, errReentrantElsewhere
+	} else if s.mode() != ModeExclusive && !parsed.Share {
+		return nil, invalid("the token is that of an exclusive lock")
 	}
 	if c.isClosed() {
 		return nil, ErrClosed
 	}
 
 	a := acquisition{client: c, ctx: ctx, name: name, settings: &s, began: time.Now()}
+	if parsed.Share {
+		if err := a.learnShare(parsed); err != nil {
+			return nil, a.giveUp(err)
+		}
+	}
 	grant := waiting.Outcome{Claim: c.store.Attach(parsed.ID, s.request(key)), Token: parsed}
 	if grant.Sent, err = a.renewToken(grant.Claim, parsed); err != nil {
 		return nil, a.giveUp(err)
@@ -48,6 +60,21 @@ func (c *Client) Resume(ctx context.Context, name, token string, opts ...Option)
 		return nil, ErrClosed
 	}
 	return lease, nil
+}
+
+// learnShare takes the mode and the permits from the server, since a token does not have them.
+func (a *acquisition) learnShare(token store.Token) error {
+	_, snapshot, err := a.client.snapshot(a.ctx, a.name, store.HoldersOnly)
+	if err != nil {
+		return err
+	}
+	i := slices.IndexFunc(snapshot.Holders, func(h store.Holder) bool { return h.Fence == token.Fence && h.Mode != store.Exclusive })
+	if i < 0 {
+		return notTheHolder(a.name)
+	}
+	share, s := snapshot.Holders[i], a.settings
+	s.shared, s.semaphore, s.permits, s.limit, s.minHold = share.Mode == store.Shared, share.Mode == store.Semaphore, share.Permits, share.Limit, 0
+	return nil
 }
 
 // renewToken returns when the renewal that the server confirmed was sent.

@@ -8,16 +8,19 @@ import (
 	"github.com/holdfast-go/holdfast/internal/store"
 )
 
-// Revoke makes the next renewal of a lock's present holders fail with [ErrRevoked]. The lock stays taken until
-// they release it or it expires, so nobody overlaps with them. A free lock is no error. A holder that is not
-// holdfast cannot be told, and gives [ErrLocked].
+// Revoke ends the leases of a lock's present holders with [ErrRevoked]. The lock stays taken until they release it
+// or it expires, so nobody overlaps with them. A free lock is no error. A holder that is not holdfast cannot be
+// told, and gives [ErrLocked].
+//
+// A holder that has held for a second, and whose client has the same prefix, is told at once by a message. Any
+// other finds out when it next renews.
 func (c *Client) Revoke(ctx context.Context, name string) error {
 	_, err := c.RevokeHolders(ctx, name, Revocation{})
 	return err
 }
 
 // ForceRelease frees a lock now, also if its key is a string that holdfast did not write. The present holders
-// hear only at their next renewal, and until then overlap with the next: prefer [Client.Revoke].
+// find out as for a revocation, and until they have stopped they overlap with the next: prefer [Client.Revoke].
 //
 // A foreign holder is known by its value alone. If the request has to be resent, it also frees a foreign
 // successor that wrote the same value.

@@ -31,12 +31,12 @@ const (
 
 // settings are the options of one call.
 type settings struct {
-	ttl, wait, grace, maxHold, minHold time.Duration
+	ttl, wait, grace, maxHold, minHold, poll time.Duration
 	// window is for Once, which sets job.
-	window                                              time.Duration
-	owner                                               string
-	replicas, limit, permits                            int
-	autoRenew, hasTTL, hasGrace, shared, semaphore, job bool
+	window                                                                time.Duration
+	owner                                                                 string
+	replicas, limit, permits                                              int
+	autoRenew, hasTTL, hasGrace, shared, semaphore, job, polls, reentrant bool
 }
 
 func defaultSettings() settings {
@@ -85,6 +85,8 @@ func (s *settings) problem() string {
 		return fmt.Sprintf("the maximum hold is %s, and must not be negative", s.maxHold)
 	case s.minHold < 0 || s.minHold > store.MaxSpan:
 		return fmt.Sprintf("the minimum hold is %s, and must be from zero to 30 days", s.minHold)
+	case s.polls && (s.poll <= 0 || s.poll > store.MaxSpan):
+		return fmt.Sprintf("the polling interval is %s, and must be above zero and at most 30 days", s.poll)
 	case len(s.owner) > maxOwnerBytes:
 		return fmt.Sprintf("the owner has %d bytes, and may have %d", len(s.owner), maxOwnerBytes)
 	case s.replicas < 0:
@@ -117,12 +119,12 @@ func (s *settings) request(key string) store.Request {
 	return store.Request{
 		Key: key, Terms: store.Terms{TTL: s.ttl, MinHold: s.minHold, Owner: s.owner},
 		Mode: store.Mode(s.mode()), Permits: s.permits, Limit: s.limit, Replicas: s.replicas,
-		Queue: s.wait > 0, Job: s.job, Window: s.window,
+		Queue: s.wait > 0 && !s.polls, Job: s.job, Window: s.window,
 	}
 }
 
 func (s *settings) plan(key string) waiting.Plan {
-	return waiting.Plan{Request: s.request(key), Wait: s.wait, Grace: s.grace, Renews: s.autoRenew}
+	return waiting.Plan{Request: s.request(key), Wait: s.wait, Poll: s.poll, Grace: s.grace, Renews: s.autoRenew}
 }
 
 // glance is the plan of one quick try, for a caller that has another way to go on.
@@ -130,4 +132,16 @@ func (s *settings) glance(key string) waiting.Plan {
 	plan := s.plan(key)
 	plan.Wait, plan.Request.Queue = time.Nanosecond, false // the shortest wait, which gives the server a second
 	return plan
+}
+
+// fitsBeside reports whether a lock with those holders has room for such a request.
+func (s *settings) fitsBeside(holders []store.Holder) bool {
+	permits, limit := s.permits, s.limit
+	for _, h := range holders {
+		if Mode(h.Mode) != s.mode() || s.mode() == ModeExclusive {
+			return false
+		}
+		permits, limit = permits+h.Permits, min(limit, h.Limit)
+	}
+	return !s.semaphore || permits <= limit
 }

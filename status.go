@@ -16,6 +16,9 @@ type Status struct {
 	Holders []Holder
 	// Waiters are in the order in which they will be granted.
 	Waiters []Waiter
+	// LastSuccess is when the last successful run of [Client.Once] began, by the server's clock. It is zero once the
+	// server no longer keeps that.
+	LastSuccess time.Time
 	// Recovering is how much longer the server grants nothing, under [WithRecovery]. Until then a holder may be
 	// missing here.
 	Recovering time.Duration
@@ -27,6 +30,8 @@ type Holder struct {
 	Mode    Mode
 	Permits int
 	Fence   int64
+	// Held is the time since the grant. It is zero for a foreign key.
+	Held time.Duration
 	// Remaining is how long the grant lasts unless it is renewed. It is negative for a foreign key with no TTL.
 	Remaining time.Duration
 	// Foreign says that the key is not holdfast's. It then has no owner or fence, and its value is never shown.
@@ -50,6 +55,9 @@ type Waiter struct {
 func (c *Client) Status(ctx context.Context, name string) (Status, error) {
 	_, snapshot, err := c.snapshot(ctx, name, store.Everything)
 	status := Status{Name: name, Holders: holdersOf(snapshot.Holders), Recovering: snapshot.Recovering}
+	if snapshot.LastSuccess > 0 {
+		status.LastSuccess = time.UnixMicro(snapshot.LastSuccess)
+	}
 	for _, w := range snapshot.Waiters {
 		status.Waiters = append(status.Waiters, Waiter{Owner: w.Owner, Mode: Mode(w.Mode), Permits: w.Permits, Waited: w.Waited})
 	}
@@ -59,7 +67,7 @@ func (c *Client) Status(ctx context.Context, name string) (Status, error) {
 func holdersOf(grants []store.Holder) (holders []Holder) {
 	for _, h := range grants {
 		holders = append(holders, Holder{
-			Owner: h.Owner, Mode: Mode(h.Mode), Permits: h.Permits, Fence: h.Fence, Remaining: h.Remaining,
+			Owner: h.Owner, Mode: Mode(h.Mode), Permits: h.Permits, Fence: h.Fence, Held: h.Held, Remaining: h.Remaining,
 			Foreign: h.Foreign, Revoked: h.Revoked, Cooling: h.Cooling,
 		})
 	}

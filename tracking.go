@@ -18,6 +18,7 @@ func (c *Client) track(lease *Lease) bool {
 		return false
 	}
 	c.leases[lease] = struct{}{}
+	c.work.Begin()
 	if !c.watchingClock {
 		c.watchingClock = true
 		c.checkClockLater(time.Now())

@@ -72,7 +72,7 @@ func (r *reading) sameAs(last *reading) bool {
 }
 
 func sameGrant(a, b Holder) bool {
-	a.Remaining, b.Remaining = 0, 0
+	a.Held, a.Remaining = b.Held, b.Remaining
 	return a == b
 }
 

@@ -19,7 +19,9 @@ import (
 type Locks struct {
 	*holdfast.Client
 
-	t testing.TB
+	t      testing.TB
+	rdb    *redis.Client
+	outage *outage
 
 	mu     sync.Mutex // guards leases
 	leases map[*holdfast.Lease]struct{}
@@ -38,7 +40,8 @@ func New(t testing.TB, opts ...holdfast.ClientOption) *Locks {
 	rdb := redis.NewClient(&redis.Options{Addr: server.Addr()})
 	t.Cleanup(func() { _ = rdb.Close() })
 
-	l := &Locks{t: t, leases: map[*holdfast.Lease]struct{}{}}
+	l := &Locks{t: t, rdb: rdb, outage: new(outage), leases: map[*holdfast.Lease]struct{}{}}
+	rdb.AddHook(l.outage)
 	l.Client, err = holdfast.New(rdb, append([]holdfast.ClientOption{holdfast.WithObserver(l.track)}, opts...)...)
 	if err != nil {
 		t.Fatalf("holdfasttest: %v", err)
@@ -46,6 +49,9 @@ func New(t testing.TB, opts ...holdfast.ClientOption) *Locks {
 	t.Cleanup(func() { _ = l.Close() })
 	return l
 }
+
+// Redis returns the client of the server that has the locks, for the code under test to keep its data in.
+func (l *Locks) Redis() *redis.Client { return l.rdb }
 
 // Lose takes a lock from its holders, as an eviction or a failover would. When it returns, their leases and
 // contexts have ended with [holdfast.ErrLost], and the lock is free for the next waiter.

@@ -10,6 +10,8 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/holdfast-go/holdfast"
 	"github.com/holdfast-go/holdfast/holdfasttest"
 	"github.com/holdfast-go/holdfast/internal/testenv"
@@ -126,5 +128,27 @@ func TestLoseFailsTheTestIfTheLockIsNotHeld(t *testing.T) {
 	locks.Lose("job")
 	if want := []string{`holdfasttest: cannot lose "job", which is not held`}; !slices.Equal(inner.errors, want) {
 		t.Errorf("got %q, want %q", inner.errors, want)
+	}
+}
+
+func TestOutageFailsCallsUntilItIsOverAndLosesNoData(t *testing.T) {
+	t.Parallel()
+	ctx, locks := t.Context(), holdfasttest.New(t, holdfast.WithRecovery(time.Minute))
+	lease, err := locks.TryAcquire(ctx, "job")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if _, err := lease.TxPipelined(ctx, func(pipe redis.Pipeliner) error { return pipe.Set(ctx, "data", "kept", 0).Err() }); err != nil {
+		t.Fatal(err)
+	}
+
+	restore := locks.Outage()
+	if _, err := locks.TryAcquire(ctx, "other"); !errors.Is(err, holdfast.ErrUnavailable) || locks.Redis().Ping(ctx).Err() == nil {
+		t.Errorf("in the outage got %v, or the data could be reached", err)
+	}
+	restore()
+	restore()
+	if err := lease.Renew(ctx); err != nil || locks.Redis().Get(ctx, "data").Val() != "kept" {
+		t.Errorf("afterwards got %v, or the data is gone", err)
 	}
 }

@@ -31,7 +31,7 @@ func (c *adoptCall) Command(route transport.Route) transport.Command {
 	}
 	return transport.Command{
 		Script: adoptScript,
-		Keys:   []string{c.Key(), c.server.fenceKey(c.Key(), route.Slotted), sideKey(c.Key(), "requests")},
+		Keys:   []string{c.Key(), c.server.fenceKey(c.Key(), route.Slotted), SideKey(c.Key(), "requests")},
 		Args:   []string{c.id, strconv.FormatInt(c.token.Fence, 10), FormatToken(c.token), ttl},
 	}
 }

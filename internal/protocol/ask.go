@@ -46,7 +46,7 @@ func (c *askCall) Command(route transport.Route) transport.Command {
 		number = strconv.Itoa(c.number)
 	}
 	if r.Job {
-		keys, window, lastSuccess = append(keys, sideKey(r.Key, recordKind)), millis(r.Window), c.firstSuccessSeen("")
+		keys, window, lastSuccess = append(keys, SideKey(r.Key, recordKind)), millis(r.Window), c.firstSuccessSeen("")
 	}
 	return transport.Command{Script: acquireScript, Keys: keys, Args: []string{
 		c.id, terms.text, terms.ttl, string(r.Mode), strconv.Itoa(r.Permits), strconv.Itoa(r.Limit),

@@ -8,7 +8,8 @@ const Reserved = ":~hf:"
 // recordKind names the side key that records a run-once job's last success.
 const recordKind = "done"
 
-func sideKey(key, kind string) string {
+// SideKey names a key of some kind that belongs to a lock, and is in its cluster slot.
+func SideKey(key, kind string) string {
 	if _, tagged := hashTag(key); tagged {
 		return key + Reserved + kind
 	}
@@ -17,17 +18,17 @@ func sideKey(key, kind string) string {
 }
 
 // placesKey exists while anybody waits for the lock.
-func placesKey(key string) string { return sideKey(key, "places") }
+func placesKey(key string) string { return SideKey(key, "places") }
 
 // scriptKeys returns the lock key, its fence key and its side keys, in the order of the scripts' KEYS.
 func (s *Server) scriptKeys(key string, slotted bool) []string {
 	return []string{key, placesKey(key), s.fenceKey(key, slotted),
-		sideKey(key, "queue"), sideKey(key, "requests"), sideKey(key, "holders"), sideKey(key, "shares")}
+		SideKey(key, "queue"), SideKey(key, "requests"), SideKey(key, "holders"), SideKey(key, "shares")}
 }
 
 // allKeys adds the record of a run-once job.
 func (s *Server) allKeys(key string, slotted bool) []string {
-	return append(s.scriptKeys(key, slotted), sideKey(key, recordKind))
+	return append(s.scriptKeys(key, slotted), SideKey(key, recordKind))
 }
 
 // fenceKey is one key for all of a prefix's locks, or one for each slot where a script's keys must share one.

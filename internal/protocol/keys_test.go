@@ -46,7 +46,7 @@ func TestKeyNamesAreStable(t *testing.T) {
 	if got := server.scriptKeys("s", false); !slices.Equal(got, want) {
 		t.Errorf("got %q", got)
 	}
-	if got := sideKey("{a}", recordKind); got != "{a}:~hf:done" {
+	if got := SideKey("{a}", recordKind); got != "{a}:~hf:done" {
 		t.Errorf("got %q", got)
 	}
 }

@@ -27,7 +27,7 @@ func TestReaderThatJoinsSharesAsTheyRunOutGetsALockKey(t *testing.T) {
 	endedAgo := func(id string, d time.Duration) redis.Z {
 		return redis.Z{Member: id, Score: float64(now.Add(-d).UnixMilli())}
 	}
-	mustSucceed(t, rig.rdb.ZAdd(t.Context(), sideKey("doc", "holders"), endedAgo("expired", 3*time.Second), endedAgo("expiring", time.Second)).Err())
+	mustSucceed(t, rig.rdb.ZAdd(t.Context(), SideKey("doc", "holders"), endedAgo("expired", 3*time.Second), endedAgo("expiring", time.Second)).Err())
 	rig.setClock(t, now.Add(-2*time.Second))
 	join("newcomer")
 	if ttl := rig.rdb.PTTL(t.Context(), "doc").Val(); ttl < time.Hour/2 {

@@ -228,7 +228,7 @@ func (m *lockMachine) advance(t *rapid.T, d time.Duration) {
 	m.model.advance(d)
 	m.rig.setClock(t, m.model.now)
 	if wasHeld && len(m.model.grants) == 0 {
-		mustSucceed(t, m.rig.rdb.Del(t.Context(), machineKey, sideKey(machineKey, "holders"), sideKey(machineKey, "shares")).Err())
+		mustSucceed(t, m.rig.rdb.Del(t.Context(), machineKey, SideKey(machineKey, "holders"), SideKey(machineKey, "shares")).Err())
 	}
 }
 

@@ -19,12 +19,16 @@ func (c *Claim) expectNotices(listener store.Listener) {
 	}
 }
 
-// Accept is part of [store.Claim].
-func (c *Claim) Accept() {
+// Listen is part of [store.Claim].
+func (c *Claim) Listen(listener store.Listener) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.granted = true
-	c.stopListening()
+	if c.granted = true; listener == nil || c.ended {
+		c.stopListening()
+		return
+	}
+	c.startListening(listener)
+	c.server.transport.OpenInbox(c.Key())
 }
 
 // startListening is called with c.mu held.
@@ -53,11 +57,16 @@ func (c *Claim) Receive(message string) {
 	}
 }
 
-// parseNotice reads "NUMBER FENCE" as a hand-off under the request with that number.
+// parseNotice reads "NUMBER FENCE" as a hand-off under the request with that number, and "revoked FENCE" or
+// "gone FENCE" as an eviction.
 func parseNotice(id, message string) store.Answer {
-	number, fenceText, _ := strings.Cut(message, " ")
-	if fence := parseInt(fenceText); fence > 0 {
-		return store.Answer{Verdict: store.HandedOff, Number: int(parseInt(number)), ID: id, Fence: fence}
+	word, fenceText, _ := strings.Cut(message, " ")
+	switch fence, standing := parseInt(fenceText), store.Standing(word); {
+	case fence <= 0:
+		return store.Answer{Verdict: store.Nudged}
+	case standing == store.Revoked || standing == store.Gone:
+		return store.Answer{Verdict: store.Evicted, ID: id, Fence: fence, Standing: standing}
+	default:
+		return store.Answer{Verdict: store.HandedOff, Number: int(parseInt(word)), ID: id, Fence: fence}
 	}
-	return store.Answer{Verdict: store.Nudged}
 }

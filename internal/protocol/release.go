@@ -43,7 +43,7 @@ func (c *releaseCall) Command(route transport.Route) transport.Command {
 	}
 	keys := c.server.scriptKeys(key, route.Slotted)
 	if c.ending.Succeeded {
-		keys, window = append(keys, sideKey(key, recordKind)), millis(c.request.Window)
+		keys, window = append(keys, SideKey(key, recordKind)), millis(c.request.Window)
 	}
 	primary, opens := c.server.guard(route)
 	args := []string{token, c.id, fence, anyFence, worked, yesOrNo(c.barring), window, primary, opens}

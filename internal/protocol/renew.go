@@ -42,7 +42,7 @@ func (c *renewCall) Command(route transport.Route) transport.Command {
 		args = append(args, primary, opens)
 	}
 	if c.Token.Share {
-		return transport.Command{Script: renewShareScript, Keys: []string{key, sideKey(key, "holders"), sideKey(key, "shares")}, Args: args}
+		return transport.Command{Script: renewShareScript, Keys: []string{key, SideKey(key, "holders"), SideKey(key, "shares")}, Args: args}
 	}
 	return transport.Command{Script: renewScript, Keys: []string{key}, Args: args}
 }

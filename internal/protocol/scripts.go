@@ -22,6 +22,7 @@ var (
 	batchScript            = script("batch")
 	batchClusterScript     = script("batch_cluster")
 	renewBatchScript       = script("renew_batch")
+	forgetScript           = script("forget")
 	sweepScript            = script("sweep")
 	statusScript           = script("status")
 	evictScript            = script("evict")

@@ -69,7 +69,7 @@ func (s *Server) Evict(ctx context.Context, eviction store.Eviction) *store.Faul
 	var reply []string
 	for grants := range slices.Chunk(eviction.Grants, grantsInACall) {
 		var fault *store.Fault
-		if reply, fault = s.run(ctx, evictScript, eviction.Key, append([]string{action}, grants...)...); fault != nil {
+		if reply, fault = s.run(ctx, evictScript, eviction.Key, append([]string{s.transport.CommonChannel(), action}, grants...)...); fault != nil {
 			return fault
 		}
 	}
@@ -77,4 +77,10 @@ func (s *Server) Evict(ctx context.Context, eviction store.Eviction) *store.Faul
 		s.sweep(ctx, eviction.Key)
 	}
 	return nil
+}
+
+// Forget is part of [store.Store].
+func (s *Server) Forget(ctx context.Context, key string) *store.Fault {
+	_, fault := s.run(ctx, forgetScript, key)
+	return fault
 }

@@ -42,8 +42,12 @@ func (c *claim) parts() parts {
 	return c.latest
 }
 
-// Accept has nothing to do: no waiter of a quorum gets notices.
-func (*claim) Accept() {}
+// Listen takes any one server's word: ending a lease is always safe.
+func (c *claim) Listen(listener store.Listener) {
+	for _, part := range c.parts() {
+		part.Listen(listener)
+	}
+}
 
 // Renew renews on every server. If a majority confirms, the key is put back on those that do not have it.
 func (c *claim) Renew(renewal store.Renewal, done func(store.Standing, *store.Fault)) {

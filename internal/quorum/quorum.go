@@ -3,6 +3,7 @@
 package quorum
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"reflect"
@@ -77,6 +78,11 @@ func (q *Quorum) Check(request *store.Request) error {
 		return unsupported("run-once jobs")
 	}
 	return q.servers[0].Check(request)
+}
+
+// Forget is part of [store.Store].
+func (*Quorum) Forget(context.Context, string) *store.Fault {
+	return &store.Fault{Err: unsupported("run-once jobs"), Fate: store.NotSent}
 }
 
 type unsupported string

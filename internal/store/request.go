@@ -71,17 +71,20 @@ const (
 	HandedOff
 	// Nudged is a notice: something may have changed, so it is worth asking again.
 	Nudged
+	// Evicted is a notice: the grant with that fence has been revoked or freed, as Standing says.
+	Evicted
 )
 
 // An Answer is the reply to a request, or a notice.
 type Answer struct {
 	Verdict Verdict
 	// Number is the request's.
-	Number  int
-	ID      string
-	Fence   int64
-	Refusal *Refusal
-	Fault   *Fault
+	Number   int
+	ID       string
+	Fence    int64
+	Refusal  *Refusal
+	Fault    *Fault
+	Standing Standing
 }
 
 // A Refusal says who is in the way, and what the caller can expect.

@@ -18,6 +18,8 @@ type Store interface {
 
 	Status(ctx context.Context, key string, detail Detail) (Snapshot, *Fault)
 	Evict(context.Context, Eviction) *Fault
+	// Forget clears the record of a run-once job.
+	Forget(ctx context.Context, key string) *Fault
 	// Scan yields pages of the lock keys that match a glob. A page may be empty, and a key may come twice.
 	Scan(ctx context.Context, glob string) iter.Seq2[[]string, *Fault]
 
@@ -30,8 +32,9 @@ type Claim interface {
 	// Ask takes the lock, or keeps the place in its queue. It returns at once. The listener gets the reply, and
 	// any notices. A request that has a higher number voids the answers to those before it.
 	Ask(number int, listener Listener)
-	// Accept says that the caller has taken a grant, and waits no more.
-	Accept()
+	// Listen is for a caller that has taken a grant: it says who gets the notices from now on, if anybody. Calling
+	// it again mends a subscription that has broken.
+	Listen(Listener)
 	// Renew sends one renewal and returns at once. done must not block.
 	Renew(renewal Renewal, done func(Standing, *Fault))
 	// End gives up the grant or the place, within 5 s. If a request may still be on its way, that takes nothing

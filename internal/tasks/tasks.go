@@ -40,21 +40,28 @@ func (t *Group) Go(work func()) {
 	}()
 }
 
-// Wait returns when no work is running, or after limit.
-func (t *Group) Wait(limit time.Duration) {
+// Busy reports whether any work is running.
+func (t *Group) Busy() bool { return t.running.Load() > 0 }
+
+// Idle returns a channel that is closed when no work is running.
+func (t *Group) Idle() <-chan struct{} {
 	t.mu.Lock()
-	if t.running.Load() == 0 {
-		t.mu.Unlock()
-		return
+	defer t.mu.Unlock()
+	if !t.Busy() {
+		idle := make(chan struct{})
+		close(idle)
+		return idle
 	}
 	if t.idle == nil {
 		t.idle = make(chan struct{})
 	}
-	idle := t.idle
-	t.mu.Unlock()
+	return t.idle
+}
 
+// Wait returns when no work is running, or after limit.
+func (t *Group) Wait(limit time.Duration) {
 	select {
-	case <-idle:
+	case <-t.Idle():
 	case <-time.After(limit):
 	}
 }

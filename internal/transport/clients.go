@@ -28,6 +28,12 @@ func checkClient(rdb redis.UniversalClient) error {
 	return nil
 }
 
+// IsCluster reports whether rdb is a cluster's client.
+func IsCluster(rdb redis.UniversalClient) bool {
+	_, ok := rdb.(clusterClient)
+	return ok
+}
+
 // Opaque reports whether rdb is a wrapper that may hide a cluster, where WAIT would go to any node.
 func Opaque(rdb redis.UniversalClient) bool {
 	switch rdb.(type) {

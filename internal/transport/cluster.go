@@ -88,6 +88,14 @@ func (t *Transport) recoverOnCluster(class Class, call Call, route Route, result
 	}
 }
 
+// passingIfRedirected is for a redirect that cannot be followed any further.
+func passingIfRedirected(fault *store.Fault) *store.Fault {
+	if _, asking, redirected := redirect(fault); redirected {
+		return &store.Fault{Err: fmt.Errorf("the key's slot is moving: %w", fault.Err), Fate: store.Answered, Migrating: asking}
+	}
+	return fault
+}
+
 // explainRedirect is for a client that cannot follow one.
 func explainRedirect(result Result) Result {
 	if _, _, redirected := redirect(result.Fault); redirected {
@@ -122,9 +130,7 @@ func (t *Transport) follow(class Class, call Call, result Result) {
 		result = via.run([]Command{call.Command(route)})[0].after(result)
 	}
 	if result.Fault != nil {
-		if _, _, redirected := redirect(result.Fault); redirected {
-			result.Fault = &store.Fault{Err: fmt.Errorf("the key's slot is moving: %w", result.Fault.Err), Fate: store.Answered}
-		}
+		result.Fault = passingIfRedirected(result.Fault)
 	}
 	call.Finish(route, result)
 }

@@ -137,7 +137,7 @@ func (in *inbox) subscribe(ctx context.Context, pubsub *redis.PubSub, c *connect
 			return err
 		}
 	}
-	return pubsub.Subscribe(ctx, c.channel)
+	return pubsub.Subscribe(ctx, n.transport.CommonChannel(), c.channel)
 }
 
 // receive returns when the connection has failed or is no longer needed.
@@ -171,12 +171,18 @@ func (in *inbox) receive(ctx context.Context, pubsub *redis.PubSub, c *connectio
 				in.channel = "" // its slot has moved
 				return nil
 			}
-			in.live.Store(c)
-			in.mail.wakeAll()
+			if received.Channel == c.channel {
+				in.live.Store(c)
+				in.mail.wakeAll()
+			}
 		case *redis.Message:
 			used = time.Now()
-			c.proven.Store(true)
-			in.mail.deliver(received.Payload)
+			if received.Channel == c.channel {
+				c.proven.Store(true)
+			}
+			for message := range strings.SplitSeq(received.Payload, "\n") {
+				in.mail.deliver(message)
+			}
 		}
 		if strings.HasSuffix(c.channel, shardSuffix) && !in.node.has(c.channel) {
 			return nil // Redis 7.0 does not always say so

@@ -98,22 +98,35 @@ func New(rdb redis.UniversalClient, namespace string, merge Merger, tasks *tasks
 
 // Send starts call and returns at once.
 func (t *Transport) Send(class Class, call Call) {
-	if t.only != nil {
-		t.only.lane(class).add(call)
-		return
+	if n := t.knownNode(call.Key()); n != nil {
+		n.lane(class).add(call)
+	} else {
+		t.routing.add(routed{class, call})
 	}
-	if t.mapped.Load() {
-		if primary, err := t.cluster.MasterForKey(background, call.Key()); err == nil {
-			t.nodeFor(primary).lane(class).add(call)
-			return
+}
+
+// knownNode returns nil if finding the node may need I/O, which is not for the caller's goroutine.
+func (t *Transport) knownNode(key string) *node {
+	if t.only == nil && t.mapped.Load() {
+		if primary, err := t.cluster.MasterForKey(background, key); err == nil {
+			return t.nodeFor(primary)
 		}
 	}
-	// Finding the node may need I/O, which is not for the caller's goroutine.
-	t.routing.add(routed{class, call})
+	return t.only
 }
 
 // Listen delivers the messages for id. An empty message says that something may have changed or been missed.
 func (t *Transport) Listen(id string, recipient Recipient) { t.mail.listen(id, recipient) }
+
+// CommonChannel is the one that every inbox listens to, beside its own.
+func (t *Transport) CommonChannel() string { return t.namespace + "inbox:all" }
+
+// OpenInbox subscribes on the node that has key, unless that has been done.
+func (t *Transport) OpenInbox(key string) {
+	if n := t.knownNode(key); n != nil && n.inbox.live.Load() == nil {
+		n.inbox.open()
+	}
+}
 
 // Unlisten undoes Listen. A message that is being delivered may still arrive.
 func (t *Transport) Unlisten(id string) { t.mail.unlisten(id) }

@@ -35,7 +35,7 @@ func (n *news) expectNext() int {
 func (n *news) Hear(answer store.Answer) {
 	n.mu.Lock()
 	switch latest := answer.Number == n.number; {
-	case answer.Verdict == store.Nudged, answer.Verdict == store.HandedOff && !(latest && n.takesHandOff):
+	case answer.Verdict == store.Nudged, answer.Verdict == store.Evicted, answer.Verdict == store.HandedOff && !(latest && n.takesHandOff):
 		n.nudged = true
 	case latest && !(n.answered && n.answer.Verdict == store.HandedOff): // which may overtake the refusal
 		n.answer, n.answered = answer, true

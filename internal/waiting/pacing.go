@@ -1,6 +1,7 @@
 package waiting
 
 import (
+	"math/rand/v2"
 	"time"
 
 	"github.com/holdfast-go/holdfast/internal/retry"
@@ -33,6 +34,9 @@ func (w *waiter) startClocks(now time.Time) {
 // queue keeps pace with the holder: whoever asks first serves those ahead of it, so the rest are there in case
 // the head has died.
 func (w *waiter) gapAfter(refusal *store.Refusal, now time.Time) time.Duration {
+	if poll := w.plan.Poll; poll > 0 {
+		return poll - poll/10 + rand.N(poll/5+1) // so that pollers do not fall into step
+	}
 	gap, turn := w.Sent.Add(w.heartbeat()).Sub(now), time.Duration(refusal.Position)*gapPerPosition
 	if refusal.Change >= 0 {
 		gap = min(gap, max(refusal.Change+time.Millisecond, turn))

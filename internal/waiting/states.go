@@ -99,7 +99,7 @@ func (w *waiter) afterGrant(answer store.Answer, now time.Time) state {
 	if err := validity.CheckFresh(w.Sent, now, request.Terms.TTL, w.plan.Grace); err != nil {
 		return w.afterFault(&store.Fault{Err: err, Fate: store.Answered}, now)
 	}
-	w.claim.Accept()
+	w.claim.Listen(nil)
 	w.Claim, w.Ended = w.claim, now
 	w.Token = store.Token{ID: answer.ID, Fence: answer.Fence, Share: request.Mode != store.Exclusive, Terms: request.Terms}
 	return finished

@@ -30,6 +30,8 @@ type Plan struct {
 	Request store.Request
 	// Wait is how long to go on. If it is not above zero, the first refusal ends the wait.
 	Wait time.Duration
+	// Poll, if set, is how often to ask, for a request that takes no place in the queue.
+	Poll time.Duration
 	// Grace is the part of the TTL that the holder will not use.
 	Grace time.Duration
 	// Renews says that the lease will be renewed, so that a grant for less than the TTL will do.

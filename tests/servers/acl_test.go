@@ -81,6 +81,10 @@ func TestTheDocumentedACLIsEnoughAndHasNothingToSpare(t *testing.T) {
 	wantNamesListed(t, locks, "")
 
 	checkBurst(t, locks, "burst")
+	statusOf(t, confinedLocks(t, server, holdfast.WithRecovery(longTTL)), "recovering")
+	changed := hold(t, locks, "changed")
+	must(t, admin.Del(ctx, changed.Key()).Err())
+	wantError(t, errOf(changed.TxPipelined(ctx, increment())), holdfast.ErrLost)
 	for word := range strings.FieldsSeq(acl) {
 		if command, ok := strings.CutPrefix(word, "+"); ok {
 			command, _, _ = strings.Cut(command, "|")

@@ -114,14 +114,17 @@ func handOffStaysInItsShard(t *testing.T, cluster *testenv.Cluster) {
 		return strings.Split(count, "\r")[0]
 	}
 	before := broadcasts()
-	checkPush(t, holder, waiter, node, name)
+	lease := hold(t, holder, name, holdfast.WithTTL(longTTL))
+	sleeper := startSleeper(t, waiter, node, name)
+	must(t, lease.Release(ctx))
+	must(t, sleeper.granted(atOnce).Release(ctx))
 	if hasShardChannels(t, node) && broadcasts() != before {
 		t.Errorf("the node has published %s messages to every node, and before it was %s", broadcasts(), before)
 	}
 
 	// The inbox's own slot moves away, so the waiter needs another.
-	lease := hold(t, holder, name, holdfast.WithTTL(longTTL))
-	sleeper := startSleeper(t, waiter, node, name)
+	lease = hold(t, holder, name, holdfast.WithTTL(longTTL))
+	sleeper = startSleeper(t, waiter, node, name)
 	if hasShardChannels(t, node) {
 		inboxes := func() string { return fmt.Sprint(node.Client().PubSubShardChannels(ctx, "*").Val()) }
 		old := inboxes()

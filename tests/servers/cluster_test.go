@@ -34,6 +34,7 @@ func TestCluster(t *testing.T) {
 		{"merged calls grant once under resharding", mergedCallsGrantOnceUnderResharding},
 		{"shares renew while their slot migrates", sharesRenewWhileTheirSlotMigrates},
 		{"a hand-off stays in its shard", handOffStaysInItsShard},
+		{"transactions keep to one slot", transactionsKeepToOneSlot},
 		{"hand-off follows a slot", handOffFollowsSlot},
 		{"the replica that counts is that of the node with the key", replicasFollowTheKey},
 		{"locks and List work through a resharding", clusterReshardsLive},

@@ -75,7 +75,7 @@ func TestHeadWaiterNoticesTheSilentReleaseOfAForeignKey(t *testing.T) {
 		awaitWaiters(t, locks, "job", 1)
 		second := startAcquire(t, locks, "job")
 		awaitWaiters(t, locks, "job", 2)
-		testenv.Eventually(t, "the subscription", func() bool { return len(rdb.PubSubChannels(t.Context(), "*").Val()) == 1 })
+		awaitNotifiable(t, rdb, "job", 2)
 		must(t, rdb.Del(t.Context(), "job").Err())
 		must(t, head.granted(atOnce).Release(t.Context()))
 		must(t, second.granted(atOnce).Release(t.Context()))

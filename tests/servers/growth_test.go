@@ -77,7 +77,7 @@ func TestNoScriptIsLongHoweverManyHaveDied(t *testing.T) {
 		granted := queueCrowd(t, server, newLocks(t, rdb), func(int) holdfast.Option { return option })
 		must(t, rdb.Close())
 		granted()
-		testenv.Eventually(t, "their subscription to end", func() bool { return len(direct.PubSubChannels(ctx, "*").Val()) == 0 })
+		awaitNotifiable(t, direct, "job", 0)
 	}
 
 	hold(t, locks, "job")

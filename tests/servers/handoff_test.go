@@ -3,6 +3,7 @@ package servers
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -14,14 +15,14 @@ import (
 	"github.com/holdfast-go/holdfast/internal/testenv"
 )
 
-// awaitNotifiable waits until n waiters on an untagged key have told the server their channel.
+// awaitNotifiable waits until just n waiters on an untagged key have told the server a channel that somebody hears.
 func awaitNotifiable(t *testing.T, rdb *redis.Client, key string, n int) {
 	t.Helper()
-	testenv.Eventually(t, "the waiters to subscribe", func() bool {
-		count := 0
+	testenv.Eventually(t, fmt.Sprint(n, " waiters to be subscribed"), func() bool {
+		count, heard := 0, rdb.PubSubChannels(t.Context(), "*").Val()
 		for _, requests := range rdb.Keys(t.Context(), key+":~hf:requests:*").Val() {
 			for _, request := range rdb.HVals(t.Context(), requests).Val() {
-				if strings.Contains(request, ":~hf:inbox:") {
+				if slices.ContainsFunc(heard, func(channel string) bool { return strings.Contains(request, channel) }) {
 					count++
 				}
 			}
@@ -99,7 +100,7 @@ func TestDeadWaitersArePassedOver(t *testing.T) {
 	s.proxy.HoldRequests(nil) // or they would notice the first cut connection, and say so on another
 	s.proxy.Refuse()
 	s.proxy.Cut()
-	testenv.Eventually(t, "the server to miss them", func() bool { return len(s.rdb.PubSubChannels(t.Context(), "*").Val()) == 1 })
+	awaitNotifiable(t, s.rdb, "job", 1)
 	must(t, s.lease.Release(t.Context()))
 	live.granted(atOnce)
 	s.proxy.Heal()
@@ -135,7 +136,7 @@ func TestWaiterThatWasPassedOverKeepsItsPlace(t *testing.T) {
 	s.proxy.HoldRequests(nil)
 	s.proxy.Refuse()
 	s.proxy.Cut()
-	testenv.Eventually(t, "the server to miss it", func() bool { return len(s.rdb.PubSubChannels(t.Context(), "*").Val()) == 1 })
+	awaitNotifiable(t, s.rdb, "job", 2)
 	must(t, s.lease.Release(t.Context()))
 	lease := second.granted(atOnce)
 	s.proxy.Heal()

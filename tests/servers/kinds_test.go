@@ -227,7 +227,7 @@ func TestEveryKindOfDeadWaiterIsPassedOver(t *testing.T) {
 		awaitNotifiable(t, rdb, "job", 1)
 		defer proxy.Refuse().Lift()
 		proxy.Cut()
-		testenv.Eventually(t, "the subscription to end", func() bool { return len(rdb.PubSubChannels(t.Context(), "*").Val()) == 0 })
+		awaitNotifiable(t, rdb, "job", 0)
 
 		live := startAcquire(t, locks, "job")
 		awaitWaiters(t, locks, "job", 2)

@@ -185,7 +185,7 @@ func TestBadOnceIsRefusedAndSendsNothing(t *testing.T) {
 	for _, bad := range []*worker{
 		startOnce(t, locks, time.Hour, holdfast.Shared()),
 		startOnce(t, locks, time.Hour, holdfast.Semaphore(1)),
-		startOnce(t, locks, 0),
+		startOnce(t, locks, -time.Second),
 		startOnce(t, locks, 31*24*time.Hour),
 	} {
 		wantError(t, bad.result(atOnce), holdfast.ErrInvalid)

@@ -30,7 +30,11 @@ func TestStatusShowsHoldersByGrantAndWaitersInOrder(t *testing.T) {
 
 	status := statusOf(t, locks, "pool")
 	for i := range status.Holders {
-		status.Holders[i].Remaining = status.Holders[i].Remaining.Round(longTTL / 10)
+		holder := &status.Holders[i]
+		if holder.Held <= 0 || holder.Held > time.Since(began)+time.Millisecond {
+			t.Errorf("%q has held for %s, and began %s ago", holder.Owner, holder.Held, time.Since(began))
+		}
+		holder.Remaining, holder.Held = holder.Remaining.Round(longTTL/10), 0
 	}
 	if want := []holdfast.Holder{
 		{Owner: odd, Mode: holdfast.ModeSemaphore, Permits: 2, Fence: long.Fence(), Remaining: 2 * longTTL},

@@ -54,6 +54,7 @@ func checkEveryKind(t *testing.T, locks, rival *holdfast.Client, stem string) {
 		must(t, hold(t, rival, name).Release(ctx))
 	}
 	checkExclusiveExtras(t, locks, rival, stem)
+	checkServiceCalls(t, locks, rival, stem)
 
 	for i, caller := range []*holdfast.Client{locks, rival} {
 		ran, err := caller.Once(ctx, stem+"/once", time.Hour, func(context.Context, *holdfast.Lease) error { return nil })
@@ -149,6 +150,7 @@ func checkPush(t *testing.T, holder, waiter *holdfast.Client, primary *testenv.S
 	next := startSleeper(t, waiter, primary, name)
 	must(t, lease.Release(t.Context()))
 	must(t, next.granted(atOnce).Release(t.Context()))
+	checkPushedRevocation(t, waiter, holder, primary, name)
 }
 
 // startSleeper returns a waiter that the primary will notify, and that asks only at its heartbeats.

@@ -11,7 +11,9 @@ import (
 // dice make the seeded choices of one goroutine.
 type dice struct{ *rand.Rand }
 
-func (d dice) fork() dice { return dice{rand.New(rand.NewPCG(d.Uint64(), 0))} }
+func newDice(seed uint64) dice { return dice{rand.New(rand.NewPCG(seed, 0))} }
+
+func (d dice) fork() dice { return newDice(d.Uint64()) }
 
 func (d dice) upTo(limit time.Duration) time.Duration { return time.Duration(d.Int64N(int64(limit))) }
 

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"math/rand/v2"
 	"slices"
 	"strconv"
 	"strings"
@@ -46,7 +45,7 @@ func TestPromisesHoldUnderSeededFaults(t *testing.T) {
 			if seed%7 == 0 {
 				servers = 3
 			}
-			simulate(t, servers, func(w *world) { play(w, dice{rand.New(rand.NewPCG(seed, 0))}, seed%2 == 0) })
+			simulate(t, servers, func(w *world) { play(w, newDice(seed), seed%2 == 0) })
 		})
 	}
 }
@@ -166,6 +165,26 @@ func (c caller) all(ctx context.Context, work workFunc, opts []holdfast.Option) 
 	return group.Release(ctx)
 }
 
+func (c caller) anyOne(ctx context.Context, work workFunc, opts []holdfast.Option) error {
+	return c.host.DoAny(context.WithValue(ctx, attemptKey{}, false), []string{"a", "b", "c"}, work, opts...)
+}
+
+func (c caller) poll(ctx context.Context, work workFunc, opts []holdfast.Option) error {
+	return c.do(context.WithValue(ctx, attemptKey{}, false), work, append(opts, holdfast.WithPolling(time.Second)))
+}
+
+// shutDown uses a client of its own, which is shut down at any point of its call.
+func (c caller) shutDown(ctx context.Context, work workFunc, opts []holdfast.Option) error {
+	locks := c.host.newClient()
+	done := make(chan error)
+	time.AfterFunc(c.upTo(pick(c.dice, 3*time.Millisecond, 2*time.Second)), func() { done <- locks.Shutdown(context.Background()) })
+	err := locks.Do(ctx, c.name(), work, opts...)
+	if errors.Is(err, holdfast.ErrClosed) {
+		err = nil
+	}
+	return errors.Join(err, <-done)
+}
+
 func (c caller) once(ctx context.Context, work workFunc, opts []holdfast.Option) error {
 	_, err := c.host.Once(ctx, c.name(), time.Second, work, opts...)
 	return err
@@ -181,7 +200,7 @@ func (c caller) revoke(ctx context.Context, _ workFunc, _ []holdfast.Option) err
 
 func (c caller) loop() {
 	for time.Sleep(c.upTo(time.Second)); c.ctx.Err() == nil; time.Sleep(c.upTo(ttl / 2)) {
-		jobs := []job{caller.do, caller.do, caller.do, caller.try, caller.giveUp, caller.all, caller.revoke}
+		jobs := []job{caller.do, caller.do, caller.do, caller.try, caller.giveUp, caller.all, caller.anyOne, caller.poll, caller.shutDown, caller.revoke}
 		mode, permits := holdfast.ModeExclusive, 1
 		var opts []holdfast.Option
 		switch kind := c.IntN(4); {

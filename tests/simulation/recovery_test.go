@@ -208,6 +208,7 @@ func TestNothingIsRestoredOutsideTheWindowOrFromABareToken(t *testing.T) {
 			server.Del("deleted")
 		}
 		w.wantError(deleted.Renew(w.Context()), holdfast.ErrLost, "deleted")
+		w.pass(0) // or a renewal that the majority left behind could reach a wiped server
 		w.wipeAll()
 		_, err := h.Resume(w.Context(), "token", token)
 		w.wantError(err, holdfast.ErrLost, "does not hold")

@@ -39,6 +39,8 @@ type host struct {
 	rdb   *redis.Client  // over the first link
 	link  *testenv.Proxy // the first
 	links []*testenv.Proxy
+	// newClient returns another like the first, which the caller closes.
+	newClient func() *holdfast.Client
 }
 
 // simulate also fails if a goroutine outlives the clients.
@@ -73,13 +75,15 @@ func (w *world) newHost(opts ...holdfast.ClientOption) *host {
 		h.links, clients = append(h.links, link), append(clients, link.Client())
 	}
 	h.link, h.rdb = h.links[0], clients[0].(*redis.Client)
-	var err error
-	if w.isQuorum() {
-		h.Client, err = holdfast.NewQuorum(clients, opts...)
-	} else {
-		h.Client, err = holdfast.New(h.rdb, opts...)
+	h.newClient = func() *holdfast.Client {
+		locks, err := holdfast.New(h.rdb, opts...)
+		if w.isQuorum() {
+			locks, err = holdfast.NewQuorum(clients, opts...)
+		}
+		w.must(err)
+		return locks
 	}
-	w.must(err)
+	h.Client = h.newClient()
 	w.Cleanup(func() { _ = h.Close() })
 	w.hosts = append(w.hosts, h)
 	return h

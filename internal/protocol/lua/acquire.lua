@@ -60,8 +60,15 @@ require_string(held)
 
 -- The record is the fence of the last successful run, which is also when it began.
 local success = once_window ~= '' and redis.call('GET', record) or '0'
-if success ~= '0' and (now_ms() - success / 1000 < tonumber(once_window) or success_seen ~= '' and success_seen ~= success) then
-  return {'done'}
+if success ~= '0' then
+  -- A record that was kept for the waiters' sake shows its age by its TTL too, even if the clock has stepped back.
+  local age, left = math.max(now_ms() - success / 1000, 0), redis.call('PTTL', record)
+  if left > tonumber(once_window) then
+    age = math.max(age, MAX_PLACE_MS - left)
+  end
+  if age < tonumber(once_window) or success_seen ~= '' and success_seen ~= success then
+    return {'done'}
+  end
 end
 
 local entry = redis.call('HGET', requests, id)

@@ -1,0 +1,160 @@
+package holdfast
+
+import (
+	"context"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/holdfast-go/holdfast/internal/store"
+	"github.com/holdfast-go/holdfast/internal/waiting"
+)
+
+// surveyLimit is how long a pool's names get to say whether they have room. The rest are simply asked for.
+const surveyLimit = time.Second
+
+// AcquireAny takes one of up to 1,000 different locks, in any mode, and [Lease.Name] says which. It takes one that
+// is free, by preference the first. If none is, it waits for all of them and keeps the first grant, so callers on
+// one pool are served in the order of their arrival. A second grant is undone, with no event and no minimum hold.
+//
+// Its errors are those of [Client.Acquire]. They, and the events before the grant, name one of the locks.
+func (c *Client) AcquireAny(ctx context.Context, names []string, opts ...Option) (*Lease, error) {
+	if err := c.checkNames(names, false); err != nil {
+		return nil, err
+	}
+	s, err := c.settingsFor(opts)
+	if err != nil {
+		return nil, err
+	}
+	p := &pool{acquisition{client: c, ctx: ctx, name: names[0], settings: s}, slices.Clone(names)}
+	if len(names) == 1 {
+		return p.run()
+	}
+	if err := p.begin(); err != nil {
+		return nil, err
+	}
+	if err := p.leaveOutOwn(); err != nil {
+		return nil, p.giveUp(err)
+	}
+	if name, grant := p.findFree(); grant.Claim != nil {
+		p.name = name
+		return p.conclude(c.key(name), &grant)
+	}
+	return p.waitForAll()
+}
+
+// DoAny is [Client.Do] for one of the names, which it takes as [Client.AcquireAny] does.
+func (c *Client) DoAny(ctx context.Context, names []string, fn func(context.Context, *Lease) error, opts ...Option) error {
+	if fn == nil {
+		return errNilFunc
+	}
+	lease, err := c.AcquireAny(ctx, names, opts...)
+	if err != nil {
+		return err
+	}
+	return joinErrors(lease.run(ctx, fn))
+}
+
+// A pool is one call for any of several locks.
+type pool struct {
+	acquisition
+	names []string
+}
+
+// leaveOutOwn drops the names for which the caller would wait on itself, and fails if that is all.
+func (p *pool) leaveOutOwn() (deadlock error) {
+	p.names = slices.DeleteFunc(p.names, func(name string) bool {
+		_, deadlock = p.client.holdsItself(p.ctx, name, p.client.key(name), p.settings)
+		return deadlock != nil
+	})
+	if len(p.names) > 0 {
+		return nil
+	}
+	return deadlock
+}
+
+// findFree tries one name at a time. Trying all at once would take several, and turn other callers away.
+func (p *pool) findFree() (string, waiting.Outcome) {
+	try := func(name string) waiting.Outcome {
+		return p.client.room.Wait(p.ctx, p.settings.glance(p.client.key(name)), time.Now())
+	}
+	if outcome := try(p.names[0]); outcome.Claim != nil || outcome.Interrupted {
+		return p.names[0], outcome
+	}
+	for roomy, i := p.withRoom(p.names[1:]), 0; len(roomy) > 0; i = rand.IntN(max(len(roomy), 1)) {
+		// After a lost race the choice is random, so that callers who came together part ways.
+		if outcome := try(roomy[i]); outcome.Refusal == nil || outcome.Refusal.Recovering {
+			return roomy[i], outcome
+		}
+		roomy = slices.Delete(roomy, i, i+1)
+	}
+	return "", waiting.Outcome{}
+}
+
+// withRoom returns the names whose holders would admit the caller.
+func (p *pool) withRoom(names []string) (roomy []string) {
+	ctx, cancel := context.WithTimeout(p.ctx, surveyLimit)
+	defer cancel()
+	admitted := make([]bool, len(names))
+	var wg sync.WaitGroup
+	for i, name := range names {
+		wg.Go(func() {
+			_, snapshot, err := p.client.snapshot(ctx, name, store.HoldersOnly)
+			admitted[i] = err == nil && p.settings.fitsBeside(snapshot.Holders)
+		})
+	}
+	wg.Wait()
+	for i, name := range names {
+		if admitted[i] {
+			roomy = append(roomy, name)
+		}
+	}
+	return roomy
+}
+
+// waitForAll goes on while any name can still be had, unless the server rejects one.
+func (p *pool) waitForAll() (*Lease, error) {
+	type result struct {
+		name string
+		waiting.Outcome
+	}
+	asking, stopAsking := context.WithCancel(p.ctx)
+	defer stopAsking()
+	var announce sync.Once
+	results := make(chan result, len(p.names))
+	for _, name := range p.names {
+		a, plan := p.acquisition, p.settings.plan(p.client.key(name))
+		a.name, plan.Wait = name, max(plan.Wait-time.Since(p.began), time.Nanosecond)
+		if p.settings.wait > 0 {
+			plan.OnWait = func(refusal *store.Refusal) { announce.Do(func() { a.announceWait(refusal) }) }
+		} else {
+			plan.Wait = time.Nanosecond
+		}
+		go func() { results <- result{name, p.client.room.Wait(asking, plan, time.Now())} }()
+	}
+
+	var chosen result
+	left, contended := len(p.names), false
+	for decided := false; left > 0 && !decided; left-- {
+		r := <-results
+		decided, contended = r.Claim != nil || r.Fault != nil && r.Fault.Permanent, contended || r.Contended
+		if decided || chosen.Refusal == nil || r.Refusal != nil && r.name == p.names[0] {
+			chosen = r
+		}
+	}
+	stopAsking()
+	announce.Do(func() {})
+	p.name, chosen.Contended = chosen.name, contended
+	p.holdsItself, _ = p.client.holdsItself(p.ctx, p.name, p.client.key(p.name), p.settings)
+	lease, err := p.conclude(p.client.key(p.name), &chosen.Outcome)
+
+	var extras []store.Claim
+	for range left {
+		if r := <-results; r.Claim != nil {
+			extras = append(extras, r.Claim)
+		}
+	}
+	p.client.room.Undo(extras...)
+	return lease, err
+}
