@@ -137,8 +137,9 @@ func (r *run) awaitProgress(when string, jobs []job) {
 	}
 }
 
-// longLived matches the keys that are meant to outlast a lease: the last fence, the server's start and Once's record.
-var longLived = regexp.MustCompile(`^:~hf:(fence|started)|^once:~hf:`)
+// longLived matches the keys that are meant to outlast a lease: the last fence, the server's start, Once's
+// record and the data of the transfers.
+var longLived = regexp.MustCompile(`^:~hf:(fence|started)|^once:~hf:|:accounts$`)
 
 var barKeys = regexp.MustCompile(`:~hf:(places|requests)`)
 

@@ -25,6 +25,7 @@ const (
 	notLinearizable breach = "the history is not that of a fenced lock"
 	ranTwice        breach = "Once ran twice in its window"
 	writeLost       breach = "an accepted write was lost"
+	misbooked       breach = "a guarded write was stale or doubled"
 	keyWithoutTTL   breach = "a key has no TTL"
 	noHolder        breach = "a lock is taken with no holder"
 	surprise        breach = "a worker met an unexpected error"
@@ -42,7 +43,7 @@ func between(b breach, earlier, later hold) violation {
 
 // check returns what a finished history violates.
 func (h *history) check() []violation {
-	found := h.checkHolderless()
+	found := append(h.checkHolderless(), h.checkTransfers()...)
 	for _, text := range h.surprises {
 		found = append(found, violation{breach: surprise, detail: text})
 	}

@@ -58,9 +58,10 @@ func (h hold) String() string {
 // A report is one line of a worker's output. A hold is reported anew as it grows, so that a worker
 // that is killed has already told what it knew.
 type report struct {
-	Hold     *hold    `json:",omitempty"`
-	Release  *release `json:",omitempty"`
-	Surprise string   `json:",omitempty"` // an error that no fault excuses
+	Hold       *hold       `json:",omitempty"`
+	Release    *release    `json:",omitempty"`
+	Misbooking *misbooking `json:",omitempty"`
+	Surprise   string      `json:",omitempty"` // an error that no fault excuses
 }
 
 // A release is one that the server has acknowledged.
@@ -104,13 +105,14 @@ type workerJob struct {
 
 // history is all that a run recorded. It is safe for concurrent use.
 type history struct {
-	mu        sync.Mutex
-	grants    map[grantID]hold
-	latest    map[workerJob]moment
-	faults    []episode
-	surprises []string
-	releases  []release
-	sightings map[string]moment // when a grant with this id was last seen on the servers
+	mu          sync.Mutex
+	grants      map[grantID]hold
+	latest      map[workerJob]moment
+	faults      []episode
+	surprises   []string
+	releases    []release
+	misbookings []misbooking
+	sightings   map[string]moment // when a grant with this id was last seen on the servers
 }
 
 func newHistory() *history {
@@ -120,16 +122,18 @@ func newHistory() *history {
 func (h *history) addReport(r report) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if r.Release != nil {
+	switch {
+	case r.Release != nil:
 		h.releases = append(h.releases, *r.Release)
-		return
-	} else if r.Hold == nil {
+	case r.Misbooking != nil:
+		h.misbookings = append(h.misbookings, *r.Misbooking)
+	case r.Hold == nil:
 		h.surprises = append(h.surprises, r.Surprise)
-		return
-	}
-	h.grants[grantID{r.Hold.Worker, r.Hold.Name, r.Hold.From}] = *r.Hold
-	if r.Hold.held() {
-		h.latest[workerJob{r.Hold.Worker, r.Hold.Job}] = r.Hold.From
+	default:
+		h.grants[grantID{r.Hold.Worker, r.Hold.Name, r.Hold.From}] = *r.Hold
+		if r.Hold.held() {
+			h.latest[workerJob{r.Hold.Worker, r.Hold.Job}] = r.Hold.From
+		}
 	}
 }
 

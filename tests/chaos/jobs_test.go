@@ -11,6 +11,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/holdfast-go/holdfast"
 )
 
@@ -25,10 +27,10 @@ var contended = []string{"a", "b", "c", "mixed", "pool", "slow", post(0), post(1
 
 // A job is one way to use a lock. Every worker runs every job in a loop.
 type job struct {
-	name       string
-	run        func(*runner, context.Context, hold) error
-	needsQueue bool // which a quorum lacks
-	givesUp    bool // so it is owed no grant
+	name      string
+	run       func(*runner, context.Context, hold) error
+	oneServer bool // a quorum does not support it
+	givesUp   bool // so it is owed no grant
 }
 
 var jobs = []job{
@@ -36,17 +38,19 @@ var jobs = []job{
 	{name: "impatient Do", run: (*runner).doImpatiently, givesUp: true},
 	{name: "TryAcquire", run: (*runner).tryAcquire},
 	{name: "AcquireAll", run: (*runner).acquireAll},
+	{name: "DoAny", run: (*runner).doAny},
 	{name: "outlast the TTL", run: (*runner).outlastTTL},
 	{name: "guard", run: (*runner).guard},
 	{name: "snatch", run: (*runner).snatch, givesUp: true},
 	{name: "Lead", run: (*runner).lead},
-	{name: "mixed modes", run: (*runner).mixModes, needsQueue: true},
-	{name: "Semaphore", run: (*runner).takePermits, needsQueue: true},
-	{name: "Once", run: (*runner).once, needsQueue: true},
+	{name: "mixed modes", run: (*runner).mixModes, oneServer: true},
+	{name: "Semaphore", run: (*runner).takePermits, oneServer: true},
+	{name: "Once", run: (*runner).once, oneServer: true},
+	{name: "transfer", run: (*runner).transfer, oneServer: true},
 }
 
 func jobsFor(kind clientKind) []job {
-	return slices.DeleteFunc(slices.Clone(jobs), func(j job) bool { return j.needsQueue && kind == quorumClient })
+	return slices.DeleteFunc(slices.Clone(jobs), func(j job) bool { return j.oneServer && kind == quorumClient })
 }
 
 // A runner is the goroutine of one job in one worker.
@@ -54,6 +58,7 @@ type runner struct {
 	witness
 	dice
 	locks *holdfast.Client
+	rdb   redis.UniversalClient // nil on a quorum
 	kind  clientKind
 }
 
@@ -144,6 +149,13 @@ func (r *runner) acquireAll(ctx context.Context, h hold) error {
 	}
 	wg.Wait()
 	return group.Release(ctx)
+}
+
+func (r *runner) doAny(ctx context.Context, h hold) error {
+	return r.locks.DoAny(ctx, []string{"a", "b", "c"}, func(_ context.Context, l *holdfast.Lease) error {
+		r.use(h, l, workFor(r.briefly()))
+		return nil
+	})
 }
 
 // outlastTTL makes holders renew and waiters keep their places.

@@ -59,7 +59,7 @@ func runWorker(configJSON string) error {
 			panic(err)
 		}
 	}}
-	locks, err := config.connect(holdfast.WithObserver(w.observe))
+	locks, rdb, err := config.connect(holdfast.WithObserver(w.observe))
 	if err != nil {
 		return err
 	}
@@ -68,7 +68,7 @@ func runWorker(configJSON string) error {
 	ctx, stop := context.WithCancel(context.Background())
 	var wg sync.WaitGroup
 	for i, j := range jobsFor(config.Kind) {
-		r := &runner{w, newDice(config.Seed, uint64(i)), locks, config.Kind}
+		r := &runner{w, newDice(config.Seed, uint64(i)), locks, rdb, config.Kind}
 		wg.Go(func() { r.loop(ctx, j) })
 	}
 	_, err = io.Copy(io.Discard, os.Stdin)
@@ -79,7 +79,7 @@ func runWorker(configJSON string) error {
 
 // connect leaves go-redis's options at their defaults, but for the route to the servers and the
 // protocol, in which the workers differ.
-func (c workerConfig) connect(opts ...holdfast.ClientOption) (*holdfast.Client, error) {
+func (c workerConfig) connect(opts ...holdfast.ClientOption) (*holdfast.Client, redis.UniversalClient, error) {
 	opts = append(opts, holdfast.WithTTL(ttl), holdfast.WithReplicas(c.Replicas))
 	if c.Recovery {
 		opts = append(opts, holdfast.WithRecovery(ttl))
@@ -89,14 +89,17 @@ func (c workerConfig) connect(opts ...holdfast.ClientOption) (*holdfast.Client, 
 		options.MasterName = testenv.SentinelMaster
 	}
 	if c.Kind != quorumClient {
-		return holdfast.New(redis.NewUniversalClient(&options), opts...)
+		rdb := redis.NewUniversalClient(&options)
+		locks, err := holdfast.New(rdb, opts...)
+		return locks, rdb, err
 	}
 	var servers []redis.UniversalClient
 	for _, addr := range c.Addrs {
 		options.Addrs = []string{addr}
 		servers = append(servers, redis.NewClient(options.Simple()))
 	}
-	return holdfast.NewQuorum(servers, opts...)
+	locks, err := holdfast.NewQuorum(servers, opts...)
+	return locks, nil, err
 }
 
 func (c workerConfig) dial(ctx context.Context, network, addr string) (net.Conn, error) {

@@ -1,0 +1,81 @@
+package simulation
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/holdfast-go/holdfast"
+	"github.com/holdfast-go/holdfast/internal/testenv"
+)
+
+// Each transfer reads two accounts and writes them back, so one that runs late or twice shows in the totals.
+func TestTransfersLoseAndDoubleNothing(t *testing.T) {
+	const fixed = 2 * time.Second
+	for seed := range uint64(8) {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			simulate(t, 1, func(w *world) {
+				var done, uncertain, refused atomic.Int64
+				var wg sync.WaitGroup
+				for host := range uint64(hostCount) {
+					h, d := w.newHost(holdfast.WithTTL(fixed)), newDice(seed*hostCount+host)
+					wg.Go(func() {
+						for range 25 {
+							switch err := transfer(w, h, d, fixed); {
+							case err == nil:
+								done.Add(1)
+							case errors.Is(err, holdfast.ErrUnavailable):
+								uncertain.Add(1)
+							case errors.Is(err, holdfast.ErrLost):
+								refused.Add(1)
+							default:
+								w.Error(err)
+							}
+						}
+					})
+				}
+				wg.Wait()
+				w.pass(time.Minute)
+				total := func(key string) int64 { n, _ := w.newHost().rdb.Get(w.Context(), key).Int64(); return n }
+				ran := total("transfers")
+				if total("from") != -ran || total("to") != ran || ran < done.Load() || ran > done.Load()+uncertain.Load() {
+					w.Errorf("%d ran, %d succeeded and %d may have, and the accounts have %d and %d", ran, done.Load(), uncertain.Load(), total("from"), total("to"))
+				}
+				if done.Load() == 0 || uncertain.Load() == 0 || refused.Load() == 0 {
+					w.Errorf("%d succeeded, %d may have and %d were refused: want some of each", done.Load(), uncertain.Load(), refused.Load())
+				}
+			})
+		})
+	}
+}
+
+// transfer is held up for about a TTL at some step, or loses its reply.
+func transfer(w *world, h *host, d dice, ttl time.Duration) error {
+	ctx := w.Context()
+	lease, err := h.Acquire(ctx, "bank", holdfast.WithAutoRenew(false))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = lease.Release(ctx) }()
+	from, _ := h.rdb.Get(ctx, "from").Int64()
+	to, _ := h.rdb.Get(ctx, "to").Int64()
+	switch step, pause := pick(d, "", "", "work", "watch", "mget", "multi", "exec", "reply"), ttl/2+d.upTo(ttl); step {
+	case "":
+	case "work":
+		time.Sleep(pause)
+	case "reply":
+		defer h.link.DropReply(testenv.Command("exec")).Lift()
+	default:
+		time.AfterFunc(pause, h.link.HoldRequests(testenv.First(1, testenv.Command(step))).Lift)
+	}
+	_, err = lease.TxPipelined(ctx, func(tx redis.Pipeliner) error {
+		tx.MSet(ctx, "from", from-1, "to", to+1)
+		return tx.Incr(ctx, "transfers").Err()
+	})
+	return err
+}
