@@ -35,7 +35,8 @@ func (c *Client) Do(ctx context.Context, name string, fn func(context.Context, *
 var errNilFunc = invalid("the function to run is nil")
 
 // Acquire waits for the lock, in arrival order, until ctx ends or the limit of [WithWait] passes. A nil error
-// means that the lock is held now; the caller must release it, since it is renewed until then. After an error nothing is held.
+// means that the lock is held now; the caller must release it, since it is renewed until then. After an error
+// nothing is held.
 //
 // It rides out passing faults until it has had no answer for 20 s, and fails at once with [ErrRejected] on a
 // lasting one. A wait for a lock that ctx says the caller holds gives [ErrDeadlock].
@@ -47,7 +48,8 @@ func (c *Client) Acquire(ctx context.Context, name string, opts ...Option) (*Lea
 	return c.acquire(ctx, name, s)
 }
 
-// TryAcquire takes the lock if it is free and nobody reachable waits for it, and otherwise returns [ErrLocked].
+// TryAcquire takes the lock if it is free and nobody reachable waits for it, and otherwise returns [ErrLocked]. It
+// takes at most 5 s, even if the server is silent.
 func (c *Client) TryAcquire(ctx context.Context, name string, opts ...Option) (*Lease, error) {
 	s, err := c.settingsFor(opts)
 	if err != nil {

@@ -106,7 +106,8 @@ func ExampleClient_Acquire() {
 	defer lease.Release(ctx) //nolint:errcheck // the lock expires if this fails
 
 	_, err = locks.Acquire(ctx, "nightly", holdfast.WithWait(50*time.Millisecond))
-	if locked, ok := errors.AsType[*holdfast.LockedError](err); ok {
+	var locked *holdfast.LockedError
+	if errors.As(err, &locked) {
 		fmt.Println("held by", locked.Owner)
 	}
 	// Output: held by web-2

@@ -75,7 +75,8 @@ func WithReplicas(n int) CommonOption {
 
 // WithPolling makes a caller that waits ask about once an interval, and take no place in the queue. Callers that
 // queue hand the lock straight to each other, and two of them are enough to starve every SETNX client of the same
-// key. So this is the setting for as long as such clients are in use. It gives up the order of arrival.
+// key. So this is the setting for as long as such clients are in use. It gives up the order of arrival, and
+// callers that queue can starve one that polls too, so drop it everywhere at about the same time.
 func WithPolling(interval time.Duration) CommonOption {
 	return commonOption(func(s *settings) { s.poll, s.polls = interval, true })
 }

@@ -55,7 +55,8 @@ func TestEachClientHasItsOwnServerAndTakesItsOptions(t *testing.T) {
 	take(t, holdfasttest.New(t), "job")
 
 	_, err := locks.TryAcquire(t.Context(), "job")
-	if locked, ok := errors.AsType[*holdfast.LockedError](err); !ok || locked.Owner != "ann" {
+	var locked *holdfast.LockedError
+	if !errors.As(err, &locked) || locked.Owner != "ann" {
 		t.Errorf("got %v, want a lock held by ann", err)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/go-co-op/gocron/v2"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/holdfast-go/holdfast"
 	"github.com/holdfast-go/holdfast/integrations/gocronlock"
+	"github.com/holdfast-go/holdfast/internal/embedded"
 	"github.com/holdfast-go/holdfast/internal/testenv"
 )
 
@@ -103,6 +105,22 @@ func TestAJobIsSkippedWhileTheServerIsDown(t *testing.T) {
 	var refusals atomic.Int32
 	start(t, withLocker(t, rdb, time.Second), once, func() { t.Error("the job ran") }, countRefusals(holdfast.ErrUnavailable, &refusals))
 	testenv.Eventually(t, "the refusal", func() bool { return refusals.Load() == 1 })
+}
+
+func TestALockerGivesASilentServerFiveSeconds(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		t.Cleanup(func() { time.Sleep(time.Minute) }) // for what is being resent to give up
+		server := embedded.New()
+		t.Cleanup(server.Close)
+		link := testenv.NewVirtualProxy(t, "server.invalid:1", server.Dial)
+		link.BlackHole()
+		began := time.Now()
+		_, err := gocronlock.NewLocker(newLocks(t, link.Client()), time.Second).Lock(t.Context(), "job")
+		if !errors.Is(err, holdfast.ErrUnavailable) || time.Since(began) > 5*time.Second {
+			t.Errorf("got %v after %s", err, time.Since(began))
+		}
+	})
 }
 
 func TestOneSchedulerRunsEverythingUntilItClosesAndThenAnotherDoes(t *testing.T) {

@@ -23,7 +23,7 @@ func NewLocker(locks *holdfast.Client, minHold time.Duration, opts ...holdfast.O
 	return &Locker{locks, append(slices.Clone(opts), holdfast.WithMinHold(minHold))}
 }
 
-// Lock tries the lock once. After an error gocron skips the run, and tells [gocron.AfterLockError]:
+// Lock tries the lock once, and gives the server 5 s. After an error gocron skips the run, and tells [gocron.AfterLockError]:
 // [holdfast.ErrLocked] is the normal outcome on all schedulers but one.
 func (l *Locker) Lock(ctx context.Context, key string) (gocron.Lock, error) {
 	lease, err := l.locks.TryAcquire(ctx, key, l.opts...)

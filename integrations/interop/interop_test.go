@@ -48,7 +48,8 @@ func TestNoUpdateIsLostWhileBothSidesContend(t *testing.T) {
 		rdb := server.Client()
 		var ours, theirs side
 		locks := newLocks(t, server, holdfast.WithObserver(func(event holdfast.Event) {
-			if locked, ok := errors.AsType[*holdfast.LockedError](event.Err); ok && locked.Owner == "" {
+			var locked *holdfast.LockedError
+			if errors.As(event.Err, &locked) && locked.Owner == "" {
 				ours.blocked.Add(1)
 			}
 		}))

@@ -48,8 +48,8 @@ func succeeded(t *testing.T, err error, refused bool) bool {
 func newRedsync(t *testing.T, server *testenv.Server) peer {
 	mutex := redsync.New(goredis.NewPool(server.Client())).NewMutex(key, redsync.WithExpiry(time.Hour))
 	outcome := func(err error) bool {
-		_, taken := errors.AsType[*redsync.ErrTaken](err)
-		return succeeded(t, err, taken || errors.Is(err, redsync.ErrFailed))
+		var taken *redsync.ErrTaken
+		return succeeded(t, err, errors.As(err, &taken) || errors.Is(err, redsync.ErrFailed))
 	}
 	return peer{
 		lock: func() bool { return outcome(mutex.TryLock()) },

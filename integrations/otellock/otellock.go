@@ -9,7 +9,8 @@
 //
 // All have the attribute holdfast.mode. The attribute holdfast.outcome of a wait is granted, locked, skipped
 // (Once had nothing to do), unavailable, canceled, closed, or for Resume lost or revoked. That of a hold is
-// released, lost, revoked or closed.
+// released, lost, revoked or closed. A wait or a hold that failed also has error.type: unavailable, rejected,
+// recovering, lost or revoked.
 //
 // Each acquiring call is also a span, holdfast.acquire, under the span of its context. The span is recorded
 // when the wait ends, and adds the attributes holdfast.name, holdfast.contended and holdfast.fence.
@@ -100,8 +101,7 @@ func (o *observer) recordWait(event holdfast.Event) {
 	if event.Contended {
 		o.contentions.Add(event.Context, 1, metric.WithAttributes(attrs...))
 	}
-	result, isFault := outcome(event)
-	attrs = append(attrs, outcomeKey.String(result))
+	attrs, isFault := appendOutcome(attrs, event)
 	o.waits.Record(event.Context, event.Elapsed.Seconds(), metric.WithAttributes(attrs...))
 
 	// A name may be any bytes, and an exporter refuses a whole batch for one string that is not UTF-8.
@@ -122,8 +122,8 @@ func (o *observer) recordHold(event holdfast.Event) {
 	if errors.Is(event.Err, holdfast.ErrLost) {
 		o.losses.Add(event.Context, 1, metric.WithAttributes(attrs...))
 	}
-	result, _ := outcome(event)
-	o.holds.Record(event.Context, event.Elapsed.Seconds(), metric.WithAttributes(append(attrs, outcomeKey.String(result))...))
+	attrs, _ = appendOutcome(attrs, event)
+	o.holds.Record(event.Context, event.Elapsed.Seconds(), metric.WithAttributes(attrs...))
 }
 
 func (o *observer) describe(event holdfast.Event) []attribute.KeyValue {
@@ -134,27 +134,38 @@ func (o *observer) describe(event holdfast.Event) []attribute.KeyValue {
 	return attrs
 }
 
-const outcomeKey = attribute.Key("holdfast.outcome")
+func appendOutcome(attrs []attribute.KeyValue, event holdfast.Event) (_ []attribute.KeyValue, isFault bool) {
+	name, errorType := outcome(event)
+	attrs = append(attrs, attribute.String("holdfast.outcome", name))
+	if errorType == "" {
+		return attrs, false
+	}
+	return append(attrs, attribute.String("error.type", errorType)), true
+}
 
-// outcome names the end of a wait or a hold. A held lock and a caller that left are not faults.
-func outcome(event holdfast.Event) (name string, isFault bool) {
+// outcome names the end of a wait or a hold. A held lock and a caller that left are not errors.
+func outcome(event holdfast.Event) (name, errorType string) {
 	switch err := event.Err; {
 	case event.Kind == holdfast.EventGranted:
-		return "granted", false
+		return "granted", ""
 	case event.Kind == holdfast.EventReleased:
-		return "released", false
+		return "released", ""
 	case err == nil:
-		return "skipped", false
+		return "skipped", ""
 	case errors.Is(err, holdfast.ErrLocked):
-		return "locked", false
+		return "locked", ""
 	case errors.Is(err, holdfast.ErrClosed):
-		return "closed", false
+		return "closed", ""
 	case errors.Is(err, holdfast.ErrRevoked):
-		return "revoked", true
+		return "revoked", "revoked"
 	case errors.Is(err, holdfast.ErrLost):
-		return "lost", true
+		return "lost", "lost"
+	case errors.Is(err, holdfast.ErrRejected):
+		return "unavailable", "rejected"
+	case errors.Is(err, holdfast.ErrRecovering):
+		return "unavailable", "recovering"
 	case errors.Is(err, holdfast.ErrUnavailable):
-		return "unavailable", true
+		return "unavailable", "unavailable"
 	}
-	return "canceled", false
+	return "canceled", ""
 }

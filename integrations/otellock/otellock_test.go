@@ -68,6 +68,7 @@ func (o observed) take(name string, opts ...holdfast.Option) *holdfast.Lease {
 }
 
 // collect returns the count and the seconds of each time series, under its name and all its attributes' values.
+// That of error.type ends in "!".
 func (o observed) collect() (counts map[string]int64, seconds map[string]float64) {
 	o.t.Helper()
 	var collected metricdata.ResourceMetrics
@@ -79,7 +80,9 @@ func (o observed) collect() (counts map[string]int64, seconds map[string]float64
 		series := func(attrs attribute.Set) string {
 			words := []string{m.Name}
 			for _, attr := range attrs.ToSlice() {
-				words = append(words, attr.Value.AsString())
+				if words = append(words, attr.Value.AsString()); attr.Key == "error.type" {
+					words[len(words)-1] += "!"
+				}
 			}
 			return strings.Join(words, " ")
 		}
@@ -131,17 +134,17 @@ func TestEachOutcomeIsCountedAndNoMetricHasTheLocksName(t *testing.T) {
 	_ = o.Close()
 
 	o.wantCounts(map[string]int64{
-		"holdfast.wait.duration shared granted":     1,
-		"holdfast.wait.duration exclusive granted":  3,
-		"holdfast.wait.duration exclusive locked":   1,
-		"holdfast.wait.duration exclusive skipped":  1,
-		"holdfast.wait.duration exclusive canceled": 1,
-		"holdfast.hold.duration exclusive released": 1,
-		"holdfast.hold.duration exclusive lost":     1,
-		"holdfast.hold.duration exclusive revoked":  1,
-		"holdfast.hold.duration shared closed":      1,
-		"holdfast.contentions exclusive":            1,
-		"holdfast.losses exclusive":                 2,
+		"holdfast.wait.duration shared granted":             1,
+		"holdfast.wait.duration exclusive granted":          3,
+		"holdfast.wait.duration exclusive locked":           1,
+		"holdfast.wait.duration exclusive skipped":          1,
+		"holdfast.wait.duration exclusive canceled":         1,
+		"holdfast.hold.duration exclusive released":         1,
+		"holdfast.hold.duration lost! exclusive lost":       1,
+		"holdfast.hold.duration revoked! exclusive revoked": 1,
+		"holdfast.hold.duration shared closed":              1,
+		"holdfast.contentions exclusive":                    1,
+		"holdfast.losses exclusive":                         2,
 	})
 	for _, span := range o.spans.Ended() {
 		if span.Status().Code == codes.Error {
@@ -160,11 +163,14 @@ func TestAnOutageCountsFailedRenewalsAndMarksTheSpan(t *testing.T) {
 	_, _ = o.TryAcquire(t.Context(), "free")
 
 	counts, _ := o.collect()
-	if counts["holdfast.renewal.failures exclusive"] == 0 || counts["holdfast.wait.duration exclusive unavailable"] != 1 || counts["holdfast.losses exclusive"] != 0 {
+	if counts["holdfast.renewal.failures exclusive"] == 0 || counts["holdfast.wait.duration unavailable! exclusive unavailable"] != 1 || counts["holdfast.losses exclusive"] != 0 {
 		t.Errorf("got %v", counts)
 	}
 	if status := o.spans.Ended()[1].Status(); status.Code != codes.Error || !strings.Contains(status.Description, `"free"`) {
 		t.Errorf("the span's status is %v", status)
+	}
+	if attrs := o.spans.Ended()[1].Attributes(); !slices.Contains(attrs, attribute.String("error.type", "unavailable")) {
+		t.Errorf("the span has %v", attrs)
 	}
 }
 

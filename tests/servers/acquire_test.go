@@ -150,7 +150,8 @@ func TestEachFailureHasItsOwnOutcome(t *testing.T) {
 	_, err = locks.TryAcquire(t.Context(), "job")
 	wantOnly(err, holdfast.ErrLocked)
 	wantText(t, err, `holdfast: "job" is held by web-2:4711 for up to `)
-	if locked, _ := errors.AsType[*holdfast.LockedError](err); locked.Name != "job" || locked.Remaining < longTTL/2 {
+	var locked *holdfast.LockedError
+	if !errors.As(err, &locked) || locked.Name != "job" || locked.Remaining < longTTL/2 {
 		t.Errorf("got %+v", locked)
 	}
 

@@ -46,7 +46,8 @@ func TestSharesAKeyWithTheRecipesThatItReplaces(t *testing.T) {
 			t.Fatalf("the recipe cannot take %q", recipe.key)
 		}
 		_, err := locks.TryAcquire(t.Context(), recipe.name)
-		if locked, ok := errors.AsType[*holdfast.LockedError](err); !ok || locked.Owner != "" || locked.Remaining <= 0 {
+		var locked *holdfast.LockedError
+		if !errors.As(err, &locked) || locked.Owner != "" || locked.Remaining <= 0 {
 			t.Fatalf("behind the recipe: %v", err)
 		}
 		recipe.unlock()

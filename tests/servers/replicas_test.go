@@ -187,7 +187,6 @@ func TestClientsThatCannotVouchForALockAreRefused(t *testing.T) {
 		{nil, "nil"},
 		{(*redis.Client)(nil), "nil"},
 		{ring, "moves keys between shards"},
-		{new(redis.MultiDBClient), "switches between databases"},
 		{pipeliner, "batches by itself"},
 		{ringWrapper{ring}, "moves keys between shards"},
 	} {
