@@ -16,7 +16,7 @@ func onVirtualTime(t *testing.T, test func(t *testing.T, c *Client, hold func(na
 	synctest.Test(t, func(t *testing.T) {
 		server := embedded.New()
 		t.Cleanup(server.Close)
-		c, err := New(testenv.NewVirtualProxy(t, "server.invalid:1", server.Dial).Client())
+		c, err := New(testenv.NewVirtualProxy(t, 1, server.Dial).Client())
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -16,6 +16,7 @@ const (
 	waitersName = "waiters"
 	crowdsName  = "crowds"
 	busName     = "bus"
+	movesName   = "moves"
 )
 
 // growth is how much larger the second size of a growth measurement is.
@@ -44,7 +45,7 @@ func parseFlags(args []string, usage io.Writer) (config, error) {
 	for _, w := range workloads {
 		cfg.workloads = append(cfg.workloads, w.name)
 	}
-	cfg.workloads = append(cfg.workloads, leasesName, waitersName, crowdsName, busName)
+	cfg.workloads = append(cfg.workloads, leasesName, waitersName, crowdsName, busName, movesName)
 	for _, c := range contenders {
 		cfg.contenders = append(cfg.contenders, c.name)
 	}

@@ -17,6 +17,7 @@ type results struct {
 	waiters     []queuedWaiters
 	crowds      []crowdRow
 	bus         []busRow
+	moves       *moves
 }
 
 // A comparison is every contender's trials of one workload.
@@ -58,6 +59,9 @@ func measure(t testenv.T, cfg config, progress io.Writer) (results, error) {
 	}
 	if err == nil && slices.Contains(cfg.workloads, crowdsName) {
 		r.crowds, err = measureCrowds(cfg, progress)
+	}
+	if err == nil && slices.Contains(cfg.workloads, movesName) {
+		r.moves, err = measureMoves(cfg, progress)
 	}
 	// Last, because the large heap that it leaves would change how often the others collect garbage.
 	if err == nil && slices.Contains(cfg.workloads, leasesName) {

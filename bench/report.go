@@ -69,6 +69,9 @@ func (r results) targetTable() *table {
 	if r.crowds != nil {
 		add("Crowds of up to "+count(growth*r.cfg.waiters), crowdTargets(r.crowds))
 	}
+	if r.moves != nil {
+		add("Moving work", r.moves.targets())
+	}
 	return t
 }
 

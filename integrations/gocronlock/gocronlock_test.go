@@ -113,7 +113,7 @@ func TestALockerGivesASilentServerFiveSeconds(t *testing.T) {
 		t.Cleanup(func() { time.Sleep(time.Minute) }) // for what is being resent to give up
 		server := embedded.New()
 		t.Cleanup(server.Close)
-		link := testenv.NewVirtualProxy(t, "server.invalid:1", server.Dial)
+		link := testenv.NewVirtualProxy(t, 1, server.Dial)
 		link.BlackHole()
 		began := time.Now()
 		_, err := gocronlock.NewLocker(newLocks(t, link.Client()), time.Second).Lock(t.Context(), "job")

@@ -2,6 +2,7 @@ package testenv
 
 import (
 	"context"
+	"fmt"
 	"net"
 	"syscall"
 
@@ -10,12 +11,12 @@ import (
 )
 
 // NewVirtualProxy returns a proxy that uses no socket, and so works on testing/synctest's clock. Clients reach it
-// through its Options, and name stands for its address.
+// through its Options, and port only tells it from others: its address is never dialled.
 //
 // That clock stands still while any goroutine waits for a mutex, and go-redis holds some while it connects. So
 // connecting takes no time here, and no rule but Refuse applies to it.
-func NewVirtualProxy(t T, name string, dialServer func() (net.Conn, error)) *Proxy {
-	p := newProxy(t, name, dialServer)
+func NewVirtualProxy(t T, port int, dialServer func() (net.Conn, error)) *Proxy {
+	p := newProxy(t, fmt.Sprint("127.0.0.1:", port), dialServer) // go-redis would look up a host name
 	p.virtual = true
 	return p
 }

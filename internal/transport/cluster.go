@@ -2,12 +2,12 @@ package transport
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"math"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -30,14 +30,16 @@ type routed struct {
 func (r routed) fail(err error) { drop(r.call, err) }
 
 func (t *Transport) route(batch []routed) {
+	const slowLookup = 50 * time.Millisecond
+	began := time.Now()
 	for i, r := range batch {
 		primary, err := t.cluster.MasterForKey(background, r.call.Key())
 		switch {
 		case err == nil:
 			t.mapped.Store(true)
 			t.nodeFor(primary).lane(r.class).add(r.call)
-		case errors.Is(err, redis.ErrClusterTopologyUnhealthy):
-			r.fail(err) // only this key's shard is down
+		case time.Since(began) < slowLookup:
+			r.fail(err) // perhaps only this key's shard is down
 		default:
 			// The map of slots is not to be had, and each further try would wait as long.
 			for _, r := range batch[i:] {

@@ -23,7 +23,7 @@ func (w *world) wipe(server int) { w.restart(server, w.servers[server].FlushAll)
 // takeSnapshot copies a server's keys in one step to another database, where they go on ageing.
 func (w *world) takeSnapshot(server int) {
 	w.servers[server].DB(1).FlushDB()
-	rdb := redis.NewClient(testenv.NewVirtualProxy(w, "snapshot.invalid:1", w.servers[server].Dial).Options())
+	rdb := redis.NewClient(testenv.NewVirtualProxy(w, 1, w.servers[server].Dial).Options())
 	defer rdb.Close()
 	const copyAll = `for _, key in ipairs(redis.call('KEYS', '*')) do redis.call('COPY', key, key, 'DB', 1) end return 1`
 	if err := rdb.Eval(context.Background(), copyAll, nil).Err(); err != nil {

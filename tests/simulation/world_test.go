@@ -3,7 +3,6 @@ package simulation
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"runtime/debug"
 	"strings"
@@ -71,7 +70,7 @@ func (w *world) newHost(opts ...holdfast.ClientOption) *host {
 	h := new(host)
 	var clients []redis.UniversalClient
 	for i, server := range w.servers {
-		link := testenv.NewVirtualProxy(w, fmt.Sprint("server", i, ".invalid:1"), server.Dial)
+		link := testenv.NewVirtualProxy(w, 1+i, server.Dial)
 		h.links, clients = append(h.links, link), append(clients, link.Client())
 	}
 	h.link, h.rdb = h.links[0], clients[0].(*redis.Client)
