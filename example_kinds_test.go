@@ -99,22 +99,20 @@ func ExampleFromContext() {
 	locks, stop := exampleLocks()
 	defer stop()
 
-	write := func(context.Context, *holdfast.Lease) error {
-		fmt.Println("written under the lock")
-		return nil
-	}
-	// save may be called with the lock or without it.
+	// save is deep in the call stack, and needs the fence.
 	save := func(ctx context.Context) error {
-		if lease, ok := holdfast.FromContext(ctx, "user:42"); ok {
-			return write(ctx, lease)
+		lease, ok := holdfast.FromContext(ctx, "user:42")
+		if !ok {
+			return errors.New("save needs the user's lock")
 		}
-		return locks.Do(ctx, "user:42", write)
+		return charge(ctx, lease.Fence())
 	}
 
-	err := locks.Do(context.Background(), "user:42", func(ctx context.Context, _ *holdfast.Lease) error { return save(ctx) })
-	fmt.Println(err)
+	fmt.Println(save(context.Background()))
+	fmt.Println(locks.Do(context.Background(), "user:42", func(ctx context.Context, _ *holdfast.Lease) error { return save(ctx) }))
 	// Output:
-	// written under the lock
+	// save needs the user's lock
+	// charged under a fence: true
 	// <nil>
 }
 
@@ -145,12 +143,16 @@ func ExampleClient_Lead() {
 	defer stop()
 
 	leading, stopped := make(chan struct{}), make(chan error)
+	schedule := func(ctx context.Context) error {
+		close(leading)
+		<-ctx.Done()
+		return nil
+	}
 	go func() {
-		stopped <- locks.Lead(ctx, "scheduler", func(ctx context.Context, _ *holdfast.Lease) error {
-			close(leading)
-			<-ctx.Done() // lead until the lease is lost or the program shuts down
-			return nil
+		err := locks.Lead(ctx, "scheduler", func(ctx context.Context, _ *holdfast.Lease) error {
+			return schedule(ctx) // until ctx ends
 		}, holdfast.WithOwner("10.0.0.7:8080"))
+		stopped <- err
 	}()
 
 	// Any process can follow who leads.
@@ -236,7 +238,7 @@ func ExampleClient_Revoke() {
 	if err := locks.Revoke(ctx, "import"); err != nil {
 		log.Fatal(err)
 	}
-	fmt.Println(stuck.Renew(ctx)) // its next automatic renewal would tell it too
+	fmt.Println(stuck.Renew(ctx)) // a holder of over a second is told without asking
 	_, err := locks.TryAcquire(ctx, "import")
 	fmt.Println("free while it stops:", err == nil)
 

@@ -47,19 +47,29 @@ func Example() {
 // still run that recipe are kept out, and keep this one out.
 func Example_perUserLock() {
 	ctx, userID := context.Background(), "42"
-	rdb, stop := exampleRedis()
-	defer stop()
-	locks, _ := holdfast.New(rdb)
+	var scope testenv.Scope // starts the server for this example
+	defer scope.Close()
+	addr := testenv.NewServer(&scope).Addr()
+
+	rdb := redis.NewClient(&redis.Options{Addr: addr})
+	defer rdb.Close()
+	locks, err := holdfast.New(rdb, holdfast.WithPrefix("lock:"))
+	if err != nil {
+		log.Fatal(err)
+	}
 	defer locks.Close()
 
-	err := locks.Do(ctx, userID, func(ctx context.Context, _ *holdfast.Lease) error {
-		fmt.Println("SETNX gets in:", rdb.SetNX(ctx, userID, "random", 0).Val())
+	checkOut := func(ctx context.Context, userID string) error {
+		fmt.Println("SETNX gets in:", rdb.SetNX(ctx, "lock:user:"+userID, "random", 0).Val())
 		return nil
+	}
+	err = locks.Do(ctx, "user:"+userID, func(ctx context.Context, _ *holdfast.Lease) error {
+		return checkOut(ctx, userID)
 	}, holdfast.WithWait(2*time.Second))
 	if errors.Is(err, holdfast.ErrLocked) {
 		fmt.Println("this user is busy; try again")
 	}
-	fmt.Println("SETNX gets in:", rdb.SetNX(ctx, userID, "random", 0).Val())
+	fmt.Println("SETNX gets in:", rdb.SetNX(ctx, "lock:user:42", "random", 0).Val())
 	// Output:
 	// SETNX gets in: false
 	// SETNX gets in: true

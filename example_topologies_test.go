@@ -2,14 +2,34 @@ package holdfast_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/holdfast-go/holdfast"
 	"github.com/holdfast-go/holdfast/internal/testenv"
 )
+
+func ExampleWithRecovery() {
+	ctx := context.Background()
+	var scope testenv.Scope // starts the server for this example
+	defer scope.Close()
+	rdb := testenv.NewServer(&scope).Client()
+
+	locks, err := holdfast.New(rdb, holdfast.WithRecovery(20*time.Second))
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer locks.Close()
+
+	// This server has only just started, so a holder from before may still be at work. Acquire would wait.
+	_, err = locks.TryAcquire(ctx, "billing")
+	fmt.Println("recovering:", errors.Is(err, holdfast.ErrRecovering))
+	// Output: recovering: true
+}
 
 // With Sentinel, a lock that a replica has confirmed survives the death of its primary.
 func ExampleWithReplicas() {

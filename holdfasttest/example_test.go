@@ -37,3 +37,20 @@ func Example() {
 	// page 2
 	// lost: true
 }
+
+// An export does not begin while Redis is down.
+func ExampleLocks_Outage() {
+	t := new(fakeT) // a test has its own *testing.T
+	defer t.finish()
+	ctx := context.Background()
+
+	locks := holdfasttest.New(t, holdfast.WithWait(0))
+	send := func(page int) { locks.Redis().RPush(ctx, "sent", page) }
+	restore := locks.Outage()
+	fmt.Println("unavailable:", errors.Is(export(ctx, locks.Client, send), holdfast.ErrUnavailable))
+	restore()
+	fmt.Println(export(ctx, locks.Client, send), locks.Redis().LRange(ctx, "sent", 0, -1).Val())
+	// Output:
+	// unavailable: true
+	// <nil> [1 2 3 4 5]
+}
