@@ -70,7 +70,8 @@ func worldOf(ts *testscript.TestScript) *world { return ts.Value(worldKey{}).(*w
 func exits(ts *testscript.TestScript, _ bool, args []string) {
 	code := 0
 	err := ts.Exec(args[1], args[2:]...)
-	if failed, ok := errors.AsType[*exec.ExitError](err); ok {
+	var failed *exec.ExitError
+	if errors.As(err, &failed) {
 		code = failed.ExitCode()
 	} else {
 		ts.Check(err)

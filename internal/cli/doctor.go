@@ -69,7 +69,8 @@ func (c *doctorCommand) run(ctx context.Context) error {
 func (c *doctorCommand) examine(ctx context.Context) ([]doctor.Finding, error) {
 	name := "holdfast-doctor-" + rand.Text()[:8]
 	b, err := c.connect(ctx, name, holdfast.WithTTL(time.Duration(c.ttl)), holdfast.WithReplicas(c.replicas))
-	if down, ok := errors.AsType[*exit](err); ok && down.Code == exitUnavailable {
+	var down *exit
+	if errors.As(err, &down) && down.Code == exitUnavailable {
 		return []doctor.Finding{{Check: "connection", Verdict: doctor.Fail, Detail: down.err.Error(), Remedy: down.hint}}, nil
 	} else if err != nil {
 		return nil, err

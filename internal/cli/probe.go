@@ -119,7 +119,8 @@ func answersPing(ctx context.Context, server *redis.Options) bool {
 func (b *backend) unreachable(failures []error) error {
 	var reasons []string
 	for i, err := range failures {
-		if dial, ok := errors.AsType[*net.OpError](err); ok && b.Sentinel == "" {
+		var dial *net.OpError
+		if errors.As(err, &dial) && b.Sentinel == "" {
 			err = dial.Err // without the address once more
 		}
 		if err != nil {

@@ -3,6 +3,7 @@ package cli
 import (
 	"fmt"
 	"strconv"
+	"time"
 
 	"github.com/holdfast-go/holdfast"
 )
@@ -43,7 +44,7 @@ func asJSON(status holdfast.Status) lockJSON {
 			Foreign: h.Foreign, Revoked: h.Revoked, Cooling: h.Cooling,
 		}
 		if h.Remaining >= 0 {
-			holder.RemainingMS = new(h.Remaining.Milliseconds())
+			holder.RemainingMS = milliseconds(h.Remaining)
 		}
 		lock.Holders = append(lock.Holders, holder)
 	}
@@ -51,6 +52,12 @@ func asJSON(status holdfast.Status) lockJSON {
 		lock.Waiters = append(lock.Waiters, waiterJSON{w.Owner, w.Mode, w.Permits, w.Waited.Milliseconds()})
 	}
 	return lock
+}
+
+// milliseconds is for a field that may be null.
+func milliseconds(d time.Duration) *int64 {
+	ms := d.Milliseconds()
+	return &ms
 }
 
 // blank fills a cell that does not apply.

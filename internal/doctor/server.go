@@ -58,7 +58,8 @@ func (s server) roundTrip(ctx context.Context) (time.Duration, error) {
 	for i := range times {
 		sent := time.Now()
 		err := s.rdb.Ping(ctx).Err()
-		if _, refused := errors.AsType[redis.Error](err); err != nil && (!refused || redis.IsAuthError(err)) {
+		var refusal redis.Error
+		if err != nil && (!errors.As(err, &refusal) || redis.IsAuthError(err)) {
 			return 0, err
 		}
 		times[i] = time.Since(sent)
