@@ -20,8 +20,11 @@ func newStatus() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status [flags] NAME",
 		Short: "Show who holds a lock and who waits for it",
-		Long: `Show who holds a lock, how long it has left unless it is renewed, and who waits
-for it, in order. The exit code is 0 whether it is held or free.`,
+		Long: `Show who holds a lock, for how long it has held it, how long it has left unless
+it is renewed, and who waits for it, in order. It also shows the last success
+of 'run --once', for as long as that makes others skip the command.
+
+The exit code is 0 whether it is held or free.`,
 		Example: `  holdfast status nightly
   holdfast status --watch leader
   holdfast status --json nightly | jq .held`,
@@ -76,16 +79,24 @@ func (c *statusCommand) print(status holdfast.Status) error {
 	if status.Recovering > 0 {
 		fmt.Printf("%s; a holder may be missing here\n", recoveringText(status.Recovering))
 	}
+	if err := printClaims(status); err != nil || status.LastSuccess.IsZero() {
+		return err
+	}
+	_, err := fmt.Printf("the last successful --once run began at %s\n", timeText(status.LastSuccess))
+	return err
+}
+
+func printClaims(status holdfast.Status) error {
 	if len(status.Holders)+len(status.Waiters) == 0 {
 		_, err := fmt.Printf("%q is free\n", status.Name)
 		return err
 	}
-	rows := newTable("STATE", "MODE", "FENCE", "LEFT", "WAITED", "OWNER")
+	rows := newTable("STATE", "MODE", "FENCE", "LEFT", "HELD", "WAITED", "OWNER")
 	for _, h := range status.Holders {
-		rows.add(stateText(h), modeText(h.Mode, h.Permits), fenceText(h), leftText(h), blank, ownerText(h))
+		rows.add(stateText(h), modeText(h.Mode, h.Permits), fenceText(h), leftText(h), heldText(h), blank, ownerText(h))
 	}
 	for i, w := range status.Waiters {
-		rows.add(fmt.Sprintf("waiting #%d", i+1), modeText(w.Mode, w.Permits), blank, blank, rounded(w.Waited).String(), w.Owner)
+		rows.add(fmt.Sprintf("waiting #%d", i+1), modeText(w.Mode, w.Permits), blank, blank, blank, rounded(w.Waited).String(), w.Owner)
 	}
 	return rows.flush()
 }

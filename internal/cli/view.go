@@ -15,6 +15,7 @@ type lockJSON struct {
 	Holders      []holderJSON `json:"holders"`
 	Waiters      []waiterJSON `json:"waiters"`
 	RecoveringMS int64        `json:"recovering_ms,omitempty"`
+	LastSuccess  time.Time    `json:"last_success,omitzero"`
 }
 
 type holderJSON struct {
@@ -26,6 +27,7 @@ type holderJSON struct {
 	Foreign     bool          `json:"foreign"`
 	Revoked     bool          `json:"revoked"`
 	Cooling     bool          `json:"cooling"`
+	HeldMS      *int64        `json:"held_ms"` // null for a foreign key
 }
 
 type waiterJSON struct {
@@ -37,7 +39,7 @@ type waiterJSON struct {
 
 func asJSON(status holdfast.Status) lockJSON {
 	lock := lockJSON{Name: status.Name, Held: len(status.Holders) > 0, Holders: []holderJSON{}, Waiters: []waiterJSON{}}
-	lock.RecoveringMS = status.Recovering.Milliseconds()
+	lock.RecoveringMS, lock.LastSuccess = status.Recovering.Milliseconds(), jsonTime(status.LastSuccess)
 	for _, h := range status.Holders {
 		holder := holderJSON{
 			Owner: h.Owner, Mode: h.Mode, Permits: h.Permits, Fence: h.Fence,
@@ -45,6 +47,9 @@ func asJSON(status holdfast.Status) lockJSON {
 		}
 		if h.Remaining >= 0 {
 			holder.RemainingMS = milliseconds(h.Remaining)
+		}
+		if !h.Foreign {
+			holder.HeldMS = milliseconds(h.Held)
 		}
 		lock.Holders = append(lock.Holders, holder)
 	}
@@ -59,6 +64,11 @@ func milliseconds(d time.Duration) *int64 {
 	ms := d.Milliseconds()
 	return &ms
 }
+
+// jsonTime has whole seconds in UTC, the only form that jq's fromdate reads.
+func jsonTime(t time.Time) time.Time { return t.UTC().Truncate(time.Second) }
+
+func timeText(t time.Time) string { return t.Format(time.RFC3339) }
 
 // blank fills a cell that does not apply.
 const blank = "-"
@@ -87,6 +97,13 @@ func fenceText(h holdfast.Holder) string {
 		return blank
 	}
 	return strconv.FormatInt(h.Fence, 10)
+}
+
+func heldText(h holdfast.Holder) string {
+	if h.Foreign {
+		return blank
+	}
+	return rounded(h.Held).String()
 }
 
 func leftText(h holdfast.Holder) string {
