@@ -33,7 +33,7 @@ func (a *acquiring) registerTaking(cmd *cobra.Command, ttlUsage string) {
 	flags.VarP(&a.wait, "wait", "w", "wait at most this long (default: for ever)")
 	flags.Var(&a.wait, "timeout", "the same as --wait")
 	a.conflictCode = exitHeld
-	flags.VarP(integer{&a.conflictCode, 0, math.MaxUint8}, "conflict-exit-code", "E", "the exit `code` when the lock is held")
+	flags.VarP(integer[int]{&a.conflictCode, 0, math.MaxUint8}, "conflict-exit-code", "E", "the exit `code` when the lock is held")
 	flags.Var(&a.ttl, "ttl", ttlUsage)
 	flags.StringVar(&a.owner, "owner", "", "the `label` that others see (default HOST:PID)")
 	registerReplicas(cmd, &a.replicas)

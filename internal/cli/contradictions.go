@@ -17,6 +17,7 @@ var contradictions = []struct {
 	{"shared", []string{"limit"}, "a lock is held in one way"},
 	{"once", []string{"shared", "limit"}, "running once takes an exclusive lock"},
 	{"min-hold", []string{"shared", "limit"}, "only an exclusive lock has a minimum hold"},
+	{"foreign", []string{"fence", "owner"}, "a key that holdfast did not write has no fence and no owner"},
 	{"quorum", []string{"shared", "limit", "once"}, "a quorum has plain exclusive locks only"},
 	{"quorum", []string{"sentinel", "replicas"}, "the servers of a quorum stand alone"},
 }

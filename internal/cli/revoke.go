@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 
 	"github.com/spf13/cobra"
 
@@ -25,7 +26,8 @@ type revocationJSON struct {
 
 type revokeCommand struct {
 	connection
-	force, foreign, json bool
+	which         holdfast.Revocation
+	foreign, json bool
 }
 
 func newRevoke() *cobra.Command {
@@ -33,26 +35,35 @@ func newRevoke() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "revoke [flags] NAME",
 		Short: "Take a lock from its holders",
-		Long: `Make the holders' next renewal fail, which stops their work. The lock stays taken
-until they release it or it expires, so the next holder cannot overlap them.
+		Long: `Tell the holders to stop their work. The lock stays taken until they release it
+or it expires, so the next holder cannot overlap them. --force frees the lock
+now, while its holders may still be working.
 
---force frees the lock now, while its holders may still be working.`,
+--fence and --owner choose among the holders, as 'holdfast status' shows them.
+The exit code is 1 if the lock is held and no holder matches.`,
 		Example: `  holdfast revoke nightly
+  holdfast revoke --owner web-2:913 encoders # one holder of several
   holdfast revoke --force nightly            # its holder is known to be dead
   holdfast revoke --force --foreign nightly  # a SETNX client left it behind`,
 		Args: operands("NAME"),
-		RunE: action(func(cmd *cobra.Command, args []string) error { return c.run(cmd.Context(), args[0]) }),
+		RunE: action(c.run),
 	}
-	cmd.Flags().BoolVar(&c.force, "force", false, "free the lock now, even if that overlaps its holders")
+	cmd.Flags().Var(integer[int64]{&c.which.Fence, 1, math.MaxInt64}, "fence", "only the holder whose fence is `N`")
+	cmd.Flags().StringVar(&c.which.Owner, "owner", "", "only the holders with exactly this `label`")
+	cmd.Flags().BoolVar(&c.which.Force, "force", false, "free the lock now, even if that overlaps its holders")
 	cmd.Flags().BoolVar(&c.foreign, "foreign", false, "with --force, also delete a string key that holdfast did not write")
 	cmd.Flags().BoolVar(&c.json, "json", false, "print JSON")
 	c.register(cmd)
 	return cmd
 }
 
-func (c *revokeCommand) run(ctx context.Context, name string) error {
-	if c.foreign && !c.force {
+func (c *revokeCommand) run(cmd *cobra.Command, args []string) error {
+	ctx, name := cmd.Context(), args[0]
+	switch {
+	case c.foreign && !c.which.Force:
 		return usagef("--foreign needs --force")
+	case c.which.Owner == "" && cmd.Flags().Changed("owner"): // as from a variable that is not set
+		return usagef("--owner is empty: leave it out to revoke every holder")
 	}
 	locks, err := c.open(ctx, name)
 	if err != nil {
@@ -60,7 +71,8 @@ func (c *revokeCommand) run(ctx context.Context, name string) error {
 	}
 	defer locks.Close()
 
-	holders, err := locks.RevokeHolders(ctx, name, holdfast.Revocation{Force: c.force, SpareForeign: !c.foreign})
+	c.which.SpareForeign = !c.foreign
+	holders, err := locks.RevokeHolders(ctx, name, c.which)
 	did := didNothing
 	switch {
 	case errors.Is(err, holdfast.ErrLocked):
@@ -69,7 +81,10 @@ func (c *revokeCommand) run(ctx context.Context, name string) error {
 	case err != nil:
 		return err
 	case len(holders) == 0:
-	case c.force:
+		if err := c.checkNoneSpared(ctx, locks, name); err != nil {
+			return err
+		}
+	case c.which.Force:
 		did = didFree
 	case !holders[0].Cooling:
 		did = didRevoke
@@ -83,7 +98,23 @@ func (c *revokeCommand) run(ctx context.Context, name string) error {
 	for _, holder := range holders {
 		fmt.Println(escape(revocationText(did, name, holder)))
 	}
+	if did == didRevoke {
+		fmt.Println("A lock from 'holdfast acquire' may stay taken for all that time. Once the work has stopped, --force frees it.")
+	}
 	return nil
+}
+
+// checkNoneSpared tells a free lock from one whose holders do not match.
+func (c *revokeCommand) checkNoneSpared(ctx context.Context, locks *holdfast.Client, name string) error {
+	if c.which.Fence == 0 && c.which.Owner == "" {
+		return nil
+	}
+	status, err := locks.Status(ctx, name)
+	if err != nil || len(status.Holders) == 0 {
+		return err
+	}
+	return exitWith(exitHeld, fmt.Errorf("no holder of %q matches, so nothing was revoked: it is held by %s", name, holdersText(status.Holders)),
+		"'holdfast status' shows the fence and the owner of each holder.")
 }
 
 func revocationText(did, name string, h holdfast.Holder) string {
@@ -91,11 +122,11 @@ func revocationText(did, name string, h holdfast.Holder) string {
 	case did == didNothing:
 		return fmt.Sprintf("%q has been released, and its minimum hold ends in %s: nothing to do without --force", name, leftText(h))
 	case did == didRevoke:
-		return fmt.Sprintf("revoked %q from %s; it passes on when that holder lets go, or in %s", name, h.Owner, leftText(h))
+		return fmt.Sprintf("revoked %q from %s; it passes on when that holder lets go, or in %s at the latest", name, h.Owner, leftText(h))
 	case h.Foreign:
 		return fmt.Sprintf("freed %q by deleting a key that holdfast did not write", name)
 	case h.Cooling:
 		return fmt.Sprintf("freed %q from the minimum hold of %s", name, h.Owner)
 	}
-	return fmt.Sprintf("freed %q from %s, who may work on until its next renewal", name, h.Owner)
+	return fmt.Sprintf("freed %q from %s, who may work on until it finds out", name, h.Owner)
 }
