@@ -28,7 +28,7 @@ func checkCombination(flags *pflag.FlagSet) error {
 			return false
 		}
 		flag := flags.Lookup(name)
-		return flag.Value.String() != flag.DefValue
+		return flag.Value.String() != flag.DefValue || name == "once" // for which zero is not off
 	}
 	for _, c := range contradictions {
 		for _, other := range c.others {
