@@ -18,12 +18,13 @@ func newAcquire() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "acquire --ttl DURATION [flags] NAME",
 		Short: "Take a lock for a fixed time, and print its token",
-		Long: `Wait for an exclusive lock, print its token, and exit. The lock is held until
+		Long: `Wait for the lock, print its token, and exit. The lock is held until
 'holdfast release', or until its TTL runs out. Nothing renews it and nothing
 stops your work when it ends, so prefer 'holdfast run' where one command will do.`,
 		Example: `  token=$(holdfast acquire --ttl 10m deploy) || exit
   ./deploy.sh
-  holdfast release deploy "$token"`,
+  holdfast release deploy "$token"
+  token=$(holdfast acquire --ttl 30m --limit 2 reboot)    # two hosts at a time`,
 		Args: operands("NAME"),
 		RunE: action(c.run),
 	}
@@ -43,8 +44,8 @@ func (c *acquireCommand) run(cmd *cobra.Command, args []string) error {
 	defer contender.locks.Close()
 
 	var lease *holdfast.Lease
-	if err := contender.take(func(wait ...holdfast.Option) (err error) {
-		lease, err = contender.locks.Acquire(contender.ctx, args[0], wait...)
+	if err := contender.take(func(opts ...holdfast.Option) (err error) {
+		lease, err = contender.locks.Acquire(contender.ctx, args[0], opts...)
 		return err
 	}); err != nil {
 		return err

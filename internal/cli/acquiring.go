@@ -16,19 +16,22 @@ const defaultTTL = 20 * time.Second
 // acquiring holds what run and acquire share: the flags for taking a lock.
 type acquiring struct {
 	connection
-	nonblock, verbose bool
-	wait, ttl         duration
-	conflictCode      int
-	owner             string
-	limit             int  // zero unless the lock is a semaphore
-	quietAtZero       bool // -E 0 silences the message
-	replicas          int
+	nonblock, verbose, shared bool
+	wait, ttl                 duration
+	conflictCode              int
+	owner                     string
+	limit                     int  // zero unless the lock is a semaphore
+	quietAtZero               bool // -E 0 silences the message
+	replicas                  int
 }
 
 func (a *acquiring) registerTaking(cmd *cobra.Command, ttlUsage string) {
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.SetNormalizeFunc(flockSpelling)
+	flags.BoolP("exclusive", "x", false, "take an exclusive lock (the default)")
+	flags.BoolVarP(&a.shared, "shared", "s", false, "take a shared lock, for reading")
+	flags.Var(atLeast(1, &a.limit), "limit", "let at most `N` hold the lock at once")
 	flags.BoolVarP(&a.nonblock, "nonblock", "n", false, "fail rather than wait")
 	flags.VarP(&a.wait, "wait", "w", "wait at most this long (default: for ever)")
 	flags.Var(&a.wait, "timeout", "the same as --wait")
@@ -39,7 +42,17 @@ func (a *acquiring) registerTaking(cmd *cobra.Command, ttlUsage string) {
 	registerReplicas(cmd, &a.replicas)
 	registerVerbose(cmd, &a.verbose)
 	under(waitFlags, flags, "nonblock", "wait", "timeout", "conflict-exit-code")
-	under(lockFlags, flags, "ttl", "owner", "replicas")
+	under(lockFlags, flags, "exclusive", "shared", "limit", "ttl", "owner", "replicas")
+}
+
+func (a *acquiring) mode() []holdfast.Option {
+	switch {
+	case a.shared:
+		return []holdfast.Option{holdfast.Shared()}
+	case a.limit > 0:
+		return []holdfast.Option{holdfast.Semaphore(a.limit)}
+	}
+	return nil
 }
 
 func registerReplicas(cmd *cobra.Command, replicas *int) {
@@ -71,11 +84,12 @@ func (a *acquiring) contend(cmd *cobra.Command, name string, opts ...holdfast.Cl
 	return c, err
 }
 
-// take calls acquire to try, and if need be again to wait. A call that waits
+// take calls try once, and if need be again to wait. A call that waits
 // rides out a server that cannot grant locks, and at the start the user should
-// hear of that at once. acquire may be called again after any error, so it must
+// hear of that at once. try may be called again after any error, so it must
 // return nil once it has started work.
-func (c *contender) take(acquire func(wait ...holdfast.Option) error) error {
+func (c *contender) take(try func(...holdfast.Option) error) error {
+	acquire := func(wait ...holdfast.Option) error { return try(append(c.mode(), wait...)...) }
 	var locked *holdfast.LockedError
 	err := acquire(holdfast.WithWait(0))
 	if (errors.As(err, &locked) || errors.Is(err, holdfast.ErrRecovering)) && !c.nonblock && (!c.limited || c.wait > 0) {

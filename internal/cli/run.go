@@ -20,7 +20,6 @@ type runCommand struct {
 	argv  []string
 
 	shellText                     string
-	shared                        bool
 	grace, maxHold, minHold, once duration
 	stopTimeout                   duration
 	leftovers                     leftovers
@@ -51,11 +50,8 @@ unavailable, 75 lock lost, 126 cannot run, 127 not found, 128+N signal N.`,
 	c.flags = cmd.Flags()
 	c.flags.SetInterspersed(false)
 	c.flags.StringVarP(&c.shellText, "command", "c", "", "run this `text` with $SHELL -c")
-	c.flags.BoolP("exclusive", "x", false, "take an exclusive lock (the default)")
-	c.flags.BoolVarP(&c.shared, "shared", "s", false, "take a shared lock, for reading")
-	c.flags.Var(atLeast(1, &c.limit), "limit", "let at most `N` hold the lock at once")
-	c.flags.Var(&c.once, "once", "skip the command if a run that began within this long succeeded")
 	c.registerTaking(cmd, "how long the lock outlives a dead holder")
+	c.flags.Var(&c.once, "once", "skip the command if a run that began within this long succeeded")
 	c.flags.Lookup("conflict-exit-code").Usage += "; 0 also silences the message"
 	c.flags.Var(&c.grace, "grace", "the time between TERM and KILL (default TTL/10)")
 	c.flags.Var(&c.stopTimeout, "stop-timeout", "send KILL this long after passing on INT or TERM (default: never)")
@@ -63,7 +59,7 @@ unavailable, 75 lock lost, 126 cannot run, 127 not found, 128+N signal N.`,
 	_ = cmd.RegisterFlagCompletionFunc("leftovers", cobra.FixedCompletions([]string{"wait", "kill"}, cobra.ShellCompDirectiveNoFileComp))
 	c.flags.Var(&c.maxHold, "max-hold", "stop the command after this long")
 	c.flags.Var(&c.minHold, "min-hold", "keep the lock for at least this long, even if the command ends")
-	under(lockFlags, c.flags, "exclusive", "shared", "limit", "once", "min-hold")
+	under(lockFlags, c.flags, "once", "min-hold")
 	under(commandFlags, c.flags, "command", "grace", "stop-timeout", "leftovers", "max-hold")
 	c.register(cmd)
 	registerFlockHabits(c.flags)
@@ -92,8 +88,8 @@ func (c *runCommand) run(cmd *cobra.Command, _ []string) error {
 	defer contender.locks.Close()
 
 	var lockErr error
-	if err := contender.take(func(wait ...holdfast.Option) error {
-		if lockErr = c.runLocked(contender, j, append(c.kind(), wait...)); j.lease != nil {
+	if err := contender.take(func(opts ...holdfast.Option) error {
+		if lockErr = c.runLocked(contender, j, append(opts, holdfast.WithMinHold(time.Duration(c.minHold)))); j.lease != nil {
 			return nil
 		}
 		return lockErr
@@ -143,14 +139,4 @@ func (c *runCommand) parse(cmd *cobra.Command, args []string) error {
 		return errors.New("COMMAND is missing: give NAME, then COMMAND or -c")
 	}
 	return nil
-}
-
-func (c *runCommand) kind() (opts []holdfast.Option) {
-	if c.shared {
-		opts = append(opts, holdfast.Shared())
-	}
-	if c.flags.Changed("limit") {
-		opts = append(opts, holdfast.Semaphore(c.limit))
-	}
-	return append(opts, holdfast.WithMinHold(time.Duration(c.minHold)))
 }
