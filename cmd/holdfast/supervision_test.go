@@ -124,6 +124,17 @@ func TestGroupIsDeadBeforeARivalAcquires(t *testing.T) {
 			t.Error("on waking it released the rival's lock")
 		}
 	})
+	t.Run("holdfast stopped, with another lock that lasts longer", func(t *testing.T) {
+		t.Parallel()
+		server := testenv.NewServer(t)
+		// "job" is granted at once and "later" when this runs out, so "job" expires first.
+		start(t, server.Addr(), "acquire", "--ttl", "0.7", "later").exits(0)
+		f := watchFamily(prepare(t, server.Addr(), "holdfast", "run", "later", "--and", "job", "--ttl", "4", "-c", stubborn+"wait"))
+		f.signal(syscall.SIGSTOP)
+		f.isDeadWhenRivalAcquires(server)
+		f.signal(syscall.SIGCONT)
+		f.exits(75)
+	})
 	t.Run("holdfast killed with its whole job", func(t *testing.T) {
 		t.Parallel()
 		server := testenv.NewServer(t)

@@ -234,3 +234,14 @@ func TestWaiterAtATerminalSeesThatTheServerIsRecovering(t *testing.T) {
 	c := startOnTerminal(t, testenv.NewServer(t).Addr(), "holdfast", "run", "--recovery", "1h", "job", "true")
 	c.expect(`for "job": the server is recovering, and grants nothing for (59m|1h)`)
 }
+
+func TestWaiterForSeveralNamesSeesWhichOneItWaitsFor(t *testing.T) {
+	t.Parallel()
+	server := testenv.NewServer(t)
+	start(t, server.Addr(), "acquire", "--ttl", "1h", "--owner", "web-2", "b").exits(0)
+	c := startOnTerminal(t, server.Addr(), "holdfast", "run", "a", "--and", "b", "echo", "ran")
+	c.expect(`for "b", held by web-2`)
+	start(t, server.Addr(), "revoke", "--force", "b").exits(0)
+	c.expect(`\r +\rran`)
+	c.exits(0)
+}

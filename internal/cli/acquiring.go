@@ -66,16 +66,18 @@ func registerVerbose(cmd *cobra.Command, verbose *bool) {
 // contender is a connected client that is about to take a lock.
 type contender struct {
 	*acquiring
-	name    string
 	locks   *holdfast.Client
 	ctx     context.Context // ends with a signal
 	limited bool            // by --wait
 	line    waitLine
+
+	alternatives int // how many names --or has added
 }
 
 // contend connects. The caller closes the contender's locks.
 func (a *acquiring) contend(cmd *cobra.Command, name string, opts ...holdfast.ClientOption) (*contender, error) {
-	c := &contender{acquiring: a, name: name, ctx: catchSignals(cmd), limited: cmd.Flags().Changed("wait") || cmd.Flags().Changed("timeout")}
+	c := &contender{acquiring: a, ctx: catchSignals(cmd), limited: cmd.Flags().Changed("wait") || cmd.Flags().Changed("timeout")}
+	c.line.awaited.Store(&name)
 	opts = append(opts,
 		holdfast.WithTTL(time.Duration(a.ttl)), holdfast.WithOwner(a.owner),
 		holdfast.WithReplicas(a.replicas), holdfast.WithObserver(c.observe))
@@ -97,7 +99,7 @@ func (c *contender) take(try func(...holdfast.Option) error) error {
 			err = c.explain(locked)
 		}
 		c.sayf("%v; waiting", err)
-		c.line.start(c.ctx, c.locks, c.name, c.limit)
+		c.line.start(c.ctx, c.locks, c.limit, poolText(c.alternatives))
 		if c.limited {
 			err = rideOut(c.ctx, time.Duration(c.wait), func(left time.Duration) error { return acquire(holdfast.WithWait(left)) })
 		} else {
@@ -116,8 +118,9 @@ func (c *contender) take(try func(...holdfast.Option) error) error {
 
 func (c *contender) observe(event holdfast.Event) {
 	switch event.Kind {
+	case holdfast.EventWaiting:
+		c.line.awaited.Store(&event.Name)
 	case holdfast.EventGranted:
-		c.line.close()
 		c.sayf("acquired %q after %v, with fence %d", event.Name, rounded(event.Elapsed), event.Fence)
 	case holdfast.EventRestored:
 		c.sayf("restored %q, which the server had lost", event.Name)
@@ -131,8 +134,9 @@ func (c *contender) observe(event holdfast.Event) {
 	}
 }
 
-func (a *acquiring) sayf(format string, args ...any) {
-	if a.verbose {
+func (c *contender) sayf(format string, args ...any) {
+	if c.verbose {
+		c.line.erase()
 		notef(format, args...)
 	}
 }

@@ -16,6 +16,8 @@ var contradictions = []struct {
 	{"exclusive", []string{"shared", "limit"}, "a lock is held in one way"},
 	{"shared", []string{"limit"}, "a lock is held in one way"},
 	{"once", []string{"shared", "limit"}, "running once takes an exclusive lock"},
+	{"or", []string{"and"}, "a command takes one of its names, or all of them"},
+	{"once", []string{"or", "and"}, "a success is recorded under one name"},
 	{"min-hold", []string{"shared", "limit"}, "only an exclusive lock has a minimum hold"},
 	{"foreign", []string{"fence", "owner"}, "a key that holdfast did not write has no fence and no owner"},
 	{"quorum", []string{"shared", "limit", "once"}, "a quorum has plain exclusive locks only"},

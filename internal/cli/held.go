@@ -17,9 +17,9 @@ func (c *contender) explain(locked *holdfast.LockedError) error {
 	defer cancel()
 	status, err := c.locks.Status(ctx, locked.Name)
 	if err != nil || len(status.Holders) == 0 || len(status.Holders) == 1 && status.Holders[0].Mode != holdfast.ModeSemaphore {
-		return locked
+		return fmt.Errorf("%w%s", locked, poolText(c.alternatives))
 	}
-	return fmt.Errorf("%q is held by %s", locked.Name, occupancyText(status.Holders, c.limit))
+	return fmt.Errorf("%q is held by %s%s", locked.Name, occupancyText(status.Holders, c.limit), poolText(c.alternatives))
 }
 
 // occupancyText describes one or more holders to a caller with that --limit, or with none.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/holdfast-go/holdfast"
@@ -13,14 +14,16 @@ import (
 // errJobFailed keeps Once from recording a success.
 var errJobFailed = errors.New("the command failed")
 
-// job ties run's command to a lease.
+// job ties a command to the locks that it runs under.
 type job struct {
 	process.Command
 	expiryMoved chan struct{}
 
-	lease      *holdfast.Lease // nil unless the command was started
-	result     process.Result
-	err        error // of supervising it
+	tenure tenure // nil unless the command was started
+	result process.Result
+	err    error // of supervising it
+
+	mu         sync.Mutex // several locks are released at once
 	releaseErr error
 }
 
@@ -34,8 +37,10 @@ func newJob(command process.Command) *job {
 // observe has the watchdog told. The supervisor reads the Expiry itself, so
 // events may merge, or overtake each other.
 func (j *job) observe(event holdfast.Event) {
-	if event.Kind == holdfast.EventReleased { // on the goroutine that called Do
+	if event.Kind == holdfast.EventReleased && event.Err != nil { // before Do returns
+		j.mu.Lock()
 		j.releaseErr = event.Err
+		j.mu.Unlock()
 	}
 	select {
 	case j.expiryMoved <- struct{}{}:
@@ -43,7 +48,8 @@ func (j *job) observe(event holdfast.Event) {
 	}
 }
 
-func (j *job) run(ctx context.Context, lease *holdfast.Lease) error {
+// run runs the command for as long as held lasts. lease is the one that the command is told of.
+func (j *job) run(ctx context.Context, held tenure, lease *holdfast.Lease) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
@@ -53,12 +59,12 @@ func (j *job) run(ctx context.Context, lease *holdfast.Lease) error {
 		"HOLDFAST_TOKEN=" + lease.Token(),
 	}
 	j.Suspending = func() {
-		notef("%q is not renewed while suspended: resume within %v, or the command is killed", lease.Name(), rounded(time.Until(lease.Expiry())-j.Grace))
+		notef("%q is not renewed while suspended: resume within %v, or the command is killed", lease.Name(), rounded(time.Until(held.Expiry())-j.Grace))
 	}
-	j.lease = lease
-	j.result, j.err = process.Run(lease, j.Command)
+	j.tenure = held
+	j.result, j.err = process.Run(held, j.Command)
 	j.reportLeftovers()
-	if lease.Err() != nil || j.err != nil || j.result.Code != 0 {
+	if held.Err() != nil || j.err != nil || j.result.Code != 0 {
 		return errJobFailed
 	}
 	return nil
@@ -67,12 +73,12 @@ func (j *job) run(ctx context.Context, lease *holdfast.Lease) error {
 // outcome weighs how the command ended against err, the locking call's error.
 func (j *job) outcome(err error) error {
 	switch {
-	case j.lease == nil:
+	case j.tenure == nil:
 		return err
-	case errors.Is(j.lease.Err(), holdfast.ErrLost):
-		return j.lease.Err()
+	case errors.Is(j.tenure.Err(), holdfast.ErrLost):
+		return j.tenure.Err()
 	case errors.Is(err, holdfast.ErrLost):
-		return j.lease.Release(context.Background()) // repeats what the first release found
+		return j.tenure.Release(context.Background()) // repeats what the first release found
 	case j.err != nil:
 		return j.err
 	}

@@ -28,7 +28,7 @@ func (j *job) reportLeftovers() {
 	switch fate := j.result.Leftovers; {
 	case fate == process.Survived:
 		notef("the command left processes running that could not be killed, and they no longer have the lock")
-	case fate == process.Stopped && j.Leftovers != process.NotAtAll && j.lease.Err() == nil:
+	case fate == process.Stopped && j.Leftovers != process.NotAtAll && j.tenure.Err() == nil:
 		hint := ": use --leftovers wait to let them finish, or setsid to start a daemon"
 		if j.Leftovers == process.UntilTheyEnd {
 			hint = ""

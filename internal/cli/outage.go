@@ -17,12 +17,14 @@ func isOutage(err error) bool {
 }
 
 // rideOut calls wait again, for the rest of limit, whenever the library has
-// given up on a server that is away.
+// given up on a server that is away, or the outage has cost a wait for several
+// names those that it had.
 func rideOut(ctx context.Context, limit time.Duration, wait func(left time.Duration) error) error {
 	began := time.Now()
 	for left := limit; ; {
 		err := wait(left)
-		if left = limit - time.Since(began) - outagePause; !isOutage(err) || left <= 0 {
+		passing := isOutage(err) || errors.Is(err, holdfast.ErrLost) && !errors.Is(err, holdfast.ErrRevoked)
+		if left = limit - time.Since(began) - outagePause; !passing || left <= 0 {
 			return err
 		}
 		select {

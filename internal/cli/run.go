@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"time"
@@ -15,6 +16,7 @@ import (
 
 type runCommand struct {
 	acquiring
+	moreNames
 	flags *pflag.FlagSet
 	name  string
 	argv  []string
@@ -36,13 +38,15 @@ TERM and then KILL, before anybody else can get the lock.
 
 Flags go before or after NAME. Everything from COMMAND on is the command's.
 It gets HOLDFAST_NAME, HOLDFAST_FENCE and HOLDFAST_TOKEN in its environment.
+With --or they describe the lock that was granted, and with --and that of NAME.
 
 The exit code is the command's, or: 1 the lock is held, 64 bad usage, 69 server
 unavailable, 75 lock lost, 126 cannot run, 127 not found, 128+N signal N.`,
 		Example: `  holdfast run nightly ./backup.sh --full
   holdfast run -n nightly -c 'pg_dump app | gzip > app.gz'
   holdfast run -w 30 --limit 4 encoders ffmpeg -i in.mov out.mp4
-  holdfast run --once 10m report ./report.sh    # in every host's crontab`,
+  holdfast run --once 10m report ./report.sh    # in every host's crontab
+  holdfast run gpu0 --or gpu1 -c './train.sh $HOLDFAST_NAME'`,
 		Args: c.parse,
 		RunE: action(c.run),
 	}
@@ -52,6 +56,7 @@ unavailable, 75 lock lost, 126 cannot run, 127 not found, 128+N signal N.`,
 	c.flags.StringVarP(&c.shellText, "command", "c", "", "run this `text` with $SHELL -c")
 	c.registerTaking(cmd, "how long the lock outlives a dead holder")
 	c.flags.Var(&c.once, "once", "skip the command if a run that began within this long succeeded")
+	c.moreNames.register(c.flags)
 	c.flags.Lookup("conflict-exit-code").Usage += "; 0 also silences the message"
 	c.flags.Var(&c.grace, "grace", "the time between TERM and KILL (default TTL/10)")
 	c.flags.Var(&c.stopTimeout, "stop-timeout", "send KILL this long after passing on INT or TERM (default: never)")
@@ -61,7 +66,7 @@ unavailable, 75 lock lost, 126 cannot run, 127 not found, 128+N signal N.`,
 	c.flags.Var(&c.minHold, "min-hold", "keep the lock for at least this long, even if the command ends")
 	under(lockFlags, c.flags, "once", "min-hold")
 	under(commandFlags, c.flags, "command", "grace", "stop-timeout", "leftovers", "max-hold")
-	c.register(cmd)
+	c.connection.register(cmd)
 	registerFlockHabits(c.flags)
 	return cmd
 }
@@ -71,6 +76,10 @@ func (c *runCommand) run(cmd *cobra.Command, _ []string) error {
 		c.grace = c.ttl / 10
 	} else if c.grace >= c.ttl/2 {
 		return usagef("--grace %v must be below half of --ttl %v", &c.grace, &c.ttl)
+	}
+	names, err := c.after(c.name)
+	if err != nil {
+		return err
 	}
 	path, err := process.Find(c.argv[0]) // now, not after an hour's wait
 	if err != nil {
@@ -86,10 +95,11 @@ func (c *runCommand) run(cmd *cobra.Command, _ []string) error {
 		return err
 	}
 	defer contender.locks.Close()
+	contender.alternatives = len(c.or)
 
 	var lockErr error
 	if err := contender.take(func(opts ...holdfast.Option) error {
-		if lockErr = c.runLocked(contender, j, append(opts, holdfast.WithMinHold(time.Duration(c.minHold)))); j.lease != nil {
+		if lockErr = c.runLocked(contender, j, names, append(opts, holdfast.WithMinHold(time.Duration(c.minHold)))); j.tenure != nil {
 			return nil
 		}
 		return lockErr
@@ -99,13 +109,24 @@ func (c *runCommand) run(cmd *cobra.Command, _ []string) error {
 	return j.outcome(lockErr)
 }
 
-func (c *runCommand) runLocked(contender *contender, j *job, opts []holdfast.Option) error {
-	if !c.flags.Changed("once") {
-		return contender.locks.Do(contender.ctx, c.name, j.run, opts...)
+func (c *runCommand) runLocked(contender *contender, j *job, names []string, opts []holdfast.Option) error {
+	underOne := func(ctx context.Context, lease *holdfast.Lease) error {
+		contender.line.close()
+		return j.run(ctx, lease, lease)
 	}
-	ran, err := contender.locks.Once(contender.ctx, c.name, time.Duration(c.once), j.run, opts...)
+	underAll := func(ctx context.Context, group *holdfast.Group) error {
+		contender.line.close()
+		return j.run(ctx, allLeases{group}, group.Lease(c.name))
+	}
+	switch {
+	case len(c.and) > 0:
+		return contender.locks.DoAll(contender.ctx, names, underAll, opts...)
+	case !c.flags.Changed("once"):
+		return contender.locks.DoAny(contender.ctx, names, underOne, opts...)
+	}
+	ran, err := contender.locks.Once(contender.ctx, c.name, time.Duration(c.once), underOne, opts...)
 	if !ran && err == nil {
-		c.sayf("skipped: %q has run already", c.name)
+		contender.sayf("skipped: %q has run already", c.name)
 	}
 	return err
 }
