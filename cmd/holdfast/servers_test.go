@@ -22,7 +22,7 @@ func TestRunOutlivesASentinelFailover(t *testing.T) {
 		return start(t, nowhere, append(flags, args[1:]...)...)
 	}
 	const master = testenv.SentinelMaster
-	holder := through(master, "run", "--ttl", "1h", "--replicas", "2", "job", "-c", `trap "exit 0" TERM; echo ready; while :; do sleep 0.05; done`)
+	holder := through(master, "run", "--ttl", "1h", "--replicas", "2", "--history", "1h", "job", "-c", `trap "exit 0" TERM; echo ready; while :; do sleep 0.05; done`)
 	holder.expect("ready")
 
 	old := sentinel.Primary()
@@ -36,6 +36,7 @@ func TestRunOutlivesASentinelFailover(t *testing.T) {
 	if jobIsHeld(t, promoted) {
 		t.Error("the lock was not released on the new primary")
 	}
+	through(master, "history", "--max-age", "1h", "job").exits(0)
 
 	through("unknown", "status", "job").exits(69)
 	forgotFlag := start(t, sentinel.Addrs()[0], "status", "job")
@@ -110,6 +111,9 @@ func TestServeIsEnoughForEveryCommand(t *testing.T) {
 	start(t, addr, "revoke", "kept").expect(`revoked "kept" from me`)
 	start(t, addr, "acquire", "--ttl", "0.5", "brief").exits(0)
 	start(t, addr, "run", "brief", "true").exits(0) // once it has expired
+	start(t, addr, "run", "--history", "1h", "brief", "true").exits(0)
+	start(t, addr, "history", "--max-age", "1h", "brief").exits(0)
+	start(t, addr, "forget", "--history", "brief").exits(0)
 	start(t, addr, "doctor").exits(0)
 
 	serve.signal(syscall.SIGTERM)
@@ -128,6 +132,18 @@ func TestFailedReleaseKeepsTheCommandsExitCode(t *testing.T) {
 	if output := p.output.String(); !strings.Contains(output, "out of order") || strings.Contains(output, "command failed") {
 		t.Errorf("want the release's error alone, got %q", output)
 	}
+}
+
+func TestHistoryThatHangsKeepsTheCommandsExitCode(t *testing.T) {
+	t.Parallel()
+	proxy := testenv.NewProxy(t, testenv.NewServer(t).Addr())
+	p := start(t, proxy.Addr(), "run", "--ttl", "4", "--history", "1h", "job", "-c", "echo ready; until [ -e end ]; do sleep 0.05; done; exit 3")
+	p.expect("ready")
+	proxy.BlackHole()
+	p.askToEnd()
+	p.expect("may lack the end")
+	proxy.Heal()
+	p.exits(3)
 }
 
 func TestOutageAfterTheCommandDoesNotRunItAgain(t *testing.T) {

@@ -66,6 +66,7 @@ func registerVerbose(cmd *cobra.Command, verbose *bool) {
 // contender is a connected client that is about to take a lock.
 type contender struct {
 	*acquiring
+	backend *backend
 	locks   *holdfast.Client
 	ctx     context.Context // ends with a signal
 	limited bool            // by --wait
@@ -82,7 +83,7 @@ func (a *acquiring) contend(cmd *cobra.Command, name string, opts ...holdfast.Cl
 		holdfast.WithTTL(time.Duration(a.ttl)), holdfast.WithOwner(a.owner),
 		holdfast.WithReplicas(a.replicas), holdfast.WithObserver(c.observe))
 	var err error
-	c.locks, err = a.open(c.ctx, name, opts...)
+	c.backend, c.locks, err = a.openBackend(c.ctx, name, opts...)
 	return c, err
 }
 

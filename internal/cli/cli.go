@@ -42,7 +42,7 @@ A duration is seconds, as in 1.5, or has a unit, as in 1500ms, 5min, 1h30m or 7d
 	cobra.EnableCommandSorting = false
 	root.AddCommand(
 		newRun(), newAcquire(), newRenew(), newRelease(),
-		newStatus(), newList(), newRevoke(), newDoctor(),
+		newStatus(), newList(), newHistory(), newRevoke(), newForget(), newDoctor(),
 		newServe(), newDemo(), newDemoWorker(), newMan(),
 	)
 	setUpHelp(root)

@@ -70,11 +70,18 @@ type backend struct {
 // open returns a lock client, once the server has answered. On a cluster that
 // hides its layout, it talks to the node that has the lock called name.
 func (c *connection) open(ctx context.Context, name string, opts ...holdfast.ClientOption) (*holdfast.Client, error) {
+	_, locks, err := c.openBackend(ctx, name, opts...)
+	return locks, err
+}
+
+// openBackend is open for a command that also sends requests of its own.
+func (c *connection) openBackend(ctx context.Context, name string, opts ...holdfast.ClientOption) (*backend, *holdfast.Client, error) {
 	b, err := c.connect(ctx, name, opts...)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	return b.newClient(opts...)
+	locks, err := b.newClient(opts...)
+	return b, locks, err
 }
 
 // connect is open without the lock client. It only checks opts.
@@ -91,8 +98,10 @@ func (c *connection) connect(ctx context.Context, name string, opts ...holdfast.
 	if err != nil {
 		return nil, err
 	}
-	return b, errors.Join(unused.Close(), b.probe(ctx, c.Prefix+name+c.Suffix))
+	return b, errors.Join(unused.Close(), b.probe(ctx, c.key(name)))
 }
+
+func (c *connection) key(name string) string { return c.Prefix + name + c.Suffix }
 
 // warnOfStrayEnd points out what a file with CRLF line ends, or a careless
 // paste, leaves on a part of a key.

@@ -18,9 +18,10 @@ var contradictions = []struct {
 	{"once", []string{"shared", "limit"}, "running once takes an exclusive lock"},
 	{"or", []string{"and"}, "a command takes one of its names, or all of them"},
 	{"once", []string{"or", "and"}, "a success is recorded under one name"},
+	{"history", []string{"shared", "limit", "and"}, "a history is of one exclusive lock"},
 	{"min-hold", []string{"shared", "limit"}, "only an exclusive lock has a minimum hold"},
 	{"foreign", []string{"fence", "owner"}, "a key that holdfast did not write has no fence and no owner"},
-	{"quorum", []string{"shared", "limit", "once"}, "a quorum has plain exclusive locks only"},
+	{"quorum", []string{"shared", "limit", "once", "history"}, "a quorum has plain exclusive locks only"},
 	{"quorum", []string{"sentinel", "replicas"}, "the servers of a quorum stand alone"},
 }
 

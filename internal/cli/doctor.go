@@ -77,7 +77,7 @@ func (c *doctorCommand) examine(ctx context.Context) ([]doctor.Finding, error) {
 	}
 	findings, err := doctor.Examine(ctx, doctor.Patient{
 		Clients: b.clients, Labels: b.labels, NewLocks: b.newBareClient, Recovery: time.Duration(c.recovery.duration),
-		Name: name, Key: c.Prefix + name + c.Suffix, Prefix: c.Prefix, TTL: time.Duration(c.ttl), Replicas: c.replicas,
+		Name: name, Key: c.key(name), Prefix: c.Prefix, TTL: time.Duration(c.ttl), Replicas: c.replicas,
 	})
 	if b.slotsHidden {
 		findings = append(findings, doctor.Finding{

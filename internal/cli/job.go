@@ -3,11 +3,15 @@ package cli
 import (
 	"context"
 	"errors"
+	"os"
 	"strconv"
 	"sync"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/holdfast-go/holdfast"
+	"github.com/holdfast-go/holdfast/internal/history"
 	"github.com/holdfast-go/holdfast/internal/process"
 )
 
@@ -18,10 +22,15 @@ var errJobFailed = errors.New("the command failed")
 type job struct {
 	process.Command
 	expiryMoved chan struct{}
+	keep        time.Duration // zero without --history
+	rdb         redis.Cmdable // for the history
 
-	tenure tenure // nil unless the command was started
-	result process.Result
-	err    error // of supervising it
+	tenure   tenure // nil unless the command was started
+	recorder *history.Recorder
+	result   process.Result
+	err      error // of supervising it
+	// endedInTime says that the lease outlasted the command, though it may have run out over the history.
+	endedInTime bool
 
 	mu         sync.Mutex // several locks are released at once
 	releaseErr error
@@ -30,6 +39,7 @@ type job struct {
 func newJob(command process.Command) *job {
 	j := &job{Command: command, expiryMoved: make(chan struct{}, 1)}
 	j.ExpiryMoved = j.expiryMoved
+	_ = os.Unsetenv(previousVariable)  // that of an outer run is about another lock
 	j.Signals = process.NotifyEnding() // already, so that none falls between the wait and the command
 	return j
 }
@@ -58,11 +68,15 @@ func (j *job) run(ctx context.Context, held tenure, lease *holdfast.Lease) error
 		"HOLDFAST_FENCE=" + strconv.FormatInt(lease.Fence(), 10),
 		"HOLDFAST_TOKEN=" + lease.Token(),
 	}
+	if err := j.recordBegin(lease); err != nil {
+		return err
+	}
 	j.Suspending = func() {
 		notef("%q is not renewed while suspended: resume within %v, or the command is killed", lease.Name(), rounded(time.Until(held.Expiry())-j.Grace))
 	}
 	j.tenure = held
 	j.result, j.err = process.Run(held, j.Command)
+	j.recordEnd()
 	j.reportLeftovers()
 	if held.Err() != nil || j.err != nil || j.result.Code != 0 {
 		return errJobFailed
@@ -72,12 +86,13 @@ func (j *job) run(ctx context.Context, held tenure, lease *holdfast.Lease) error
 
 // outcome weighs how the command ended against err, the locking call's error.
 func (j *job) outcome(err error) error {
-	switch {
-	case j.tenure == nil:
+	if j.tenure == nil {
 		return err
-	case errors.Is(j.tenure.Err(), holdfast.ErrLost):
+	}
+	switch lost := errors.Is(j.tenure.Err(), holdfast.ErrLost); {
+	case lost && !j.endedInTime:
 		return j.tenure.Err()
-	case errors.Is(err, holdfast.ErrLost):
+	case !lost && errors.Is(err, holdfast.ErrLost):
 		return j.tenure.Release(context.Background()) // repeats what the first release found
 	case j.err != nil:
 		return j.err

@@ -25,6 +25,7 @@ type runCommand struct {
 	grace, maxHold, minHold, once duration
 	stopTimeout                   duration
 	leftovers                     leftovers
+	history                       retention
 }
 
 func newRun() *cobra.Command {
@@ -62,10 +63,11 @@ unavailable, 75 lock lost, 126 cannot run, 127 not found, 128+N signal N.`,
 	c.flags.Var(&c.stopTimeout, "stop-timeout", "send KILL this long after passing on INT or TERM (default: never)")
 	c.flags.Var(&c.leftovers, "leftovers", "wait for what the command leaves running, or stop it at once (default: after the grace)")
 	_ = cmd.RegisterFlagCompletionFunc("leftovers", cobra.FixedCompletions([]string{"wait", "kill"}, cobra.ShellCompDirectiveNoFileComp))
+	c.flags.Var(&c.history, "history", "record the run for 'holdfast history', and keep it this long")
 	c.flags.Var(&c.maxHold, "max-hold", "stop the command after this long")
 	c.flags.Var(&c.minHold, "min-hold", "keep the lock for at least this long, even if the command ends")
 	under(lockFlags, c.flags, "once", "min-hold")
-	under(commandFlags, c.flags, "command", "grace", "stop-timeout", "leftovers", "max-hold")
+	under(commandFlags, c.flags, "command", "grace", "stop-timeout", "leftovers", "history", "max-hold")
 	c.connection.register(cmd)
 	registerFlockHabits(c.flags)
 	return cmd
@@ -95,6 +97,7 @@ func (c *runCommand) run(cmd *cobra.Command, _ []string) error {
 		return err
 	}
 	defer contender.locks.Close()
+	j.keep, j.rdb = time.Duration(c.history.duration), contender.backend.clients[0]
 	contender.alternatives = len(c.or)
 
 	var lockErr error

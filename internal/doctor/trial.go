@@ -10,6 +10,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/holdfast-go/holdfast"
+	"github.com/holdfast-go/holdfast/internal/history"
 )
 
 var errTwoHolders = errors.New("two clients held the lock at once")
@@ -18,11 +19,12 @@ var errTwoHolders = errors.New("two clients held the lock at once")
 type trial struct {
 	name          string
 	holder, rival *holdfast.Client
+	rdb           redis.Cmdable
 	rivalWaits    chan struct{}
 }
 
 func tryLocks(ctx context.Context, p Patient) ([]Finding, error) {
-	t := &trial{name: p.Name, rivalWaits: make(chan struct{}, 1)}
+	t := &trial{name: p.Name, rdb: p.Clients[0], rivalWaits: make(chan struct{}, 1)}
 	// The trial has a TTL of its own: a short one could fail it by chance, and
 	// a long one would outlast a release that fails.
 	ttl, replicas := holdfast.WithTTL(2*checkTimeout), holdfast.WithReplicas(p.Replicas)
@@ -115,7 +117,18 @@ func (t *trial) otherKinds(ctx context.Context) Finding {
 	if _, err := t.holder.Once(ctx, t.name, time.Second, renewAndShow); err != nil {
 		return failed(Warn, "run-once", err)
 	}
-	return found(OK, "shared locks, semaphores, run-once and status work")
+	if err := t.holder.Do(ctx, t.name, t.recordRun); err != nil {
+		return failed(Warn, "--history", err)
+	}
+	return found(OK, "shared locks, semaphores, run-once, history and status work")
+}
+
+func (t *trial) recordRun(ctx context.Context, lease *holdfast.Lease) error {
+	recorder := history.NewRecorder(t.rdb, lease, time.Second)
+	if _, err := recorder.Begin(ctx); err != nil {
+		return err
+	}
+	return recorder.Finish(ctx, 0)
 }
 
 func failed(verdict Verdict, step string, err error) Finding {

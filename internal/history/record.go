@@ -1,0 +1,106 @@
+package history
+
+import (
+	"context"
+	_ "embed" // for the script
+	"errors"
+	"strconv"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/holdfast-go/holdfast"
+	"github.com/holdfast-go/holdfast/internal/protocol"
+)
+
+//go:embed record.lua
+var recordScript string
+
+// None stands for the outcome before a lock's first run.
+const None Outcome = "none"
+
+// patience bounds each write: the job matters more than its record.
+const patience = 5 * time.Second
+
+var errSilent = errors.New("the server did not answer in time")
+
+// A Recorder writes the entry of the run under one lease.
+type Recorder struct {
+	rdb   redis.Cmdable
+	lease *holdfast.Lease
+	keep  time.Duration
+	began time.Time
+}
+
+// NewRecorder does no I/O. The entry lasts for keep after each write.
+func NewRecorder(rdb redis.Cmdable, lease *holdfast.Lease, keep time.Duration) *Recorder {
+	return &Recorder{rdb: rdb, lease: lease, keep: keep, began: time.Now()}
+}
+
+// Begin records that the run has begun, and returns the outcome of the one before. If the lock is no longer held it
+// records nothing, and the error is [holdfast.ErrLost].
+func (r *Recorder) Begin(ctx context.Context) (previous Outcome, err error) {
+	previous, err = inTime(ctx, func(ctx context.Context) (Outcome, error) { return r.writeAsHolder(ctx, Running, "-") })
+	if previous == Running { // and yet the lock has passed on
+		previous = Died
+	}
+	return previous, err
+}
+
+// Finish records that the run has ended under the lock. If the lock is no longer held it records nothing, and the
+// error is [holdfast.ErrLost].
+func (r *Recorder) Finish(ctx context.Context, exitCode int) error {
+	outcome := OK
+	if exitCode != 0 {
+		outcome = Failed
+	}
+	_, err := inTime(ctx, func(ctx context.Context) (Outcome, error) {
+		return r.writeAsHolder(ctx, outcome, strconv.Itoa(exitCode))
+	})
+	return err
+}
+
+// FinishLost records that the run has lost its lock. That is all that a holder may say without the lock.
+func (r *Recorder) FinishLost(ctx context.Context, exitCode int) error {
+	_, err := inTime(ctx, func(ctx context.Context) (Outcome, error) {
+		return Lost, r.write(ctx, r.rdb, Lost, strconv.Itoa(exitCode)).Err()
+	})
+	return err
+}
+
+func (r *Recorder) writeAsHolder(ctx context.Context, outcome Outcome, code string) (previous Outcome, _ error) {
+	var reply *redis.Cmd
+	if _, err := r.lease.TxPipelined(ctx, func(pipe redis.Pipeliner) error {
+		reply = r.write(ctx, pipe, outcome, code)
+		return nil
+	}); err != nil {
+		return "", err
+	}
+	text, err := reply.Text()
+	return Outcome(text), err
+}
+
+func (r *Recorder) write(ctx context.Context, to redis.Cmdable, outcome Outcome, code string) *redis.Cmd {
+	token, _ := protocol.ParseToken(r.lease.Token()) // a lease's own is well formed
+	return to.Eval(ctx, recordScript, []string{keyOf(r.lease.Key())},
+		token.Fence, string(outcome), code, token.Terms.Owner, time.Since(r.began).Milliseconds(), r.keep.Milliseconds())
+}
+
+// inTime leaves write behind when ctx or the patience ends, since go-redis does not interrupt a read for a context.
+func inTime(ctx context.Context, write func(context.Context) (Outcome, error)) (Outcome, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	var outcome Outcome
+	written := make(chan error, 1)
+	go func() {
+		var err error
+		outcome, err = write(ctx)
+		written <- err
+	}()
+	select {
+	case err := <-written:
+		return outcome, err
+	case <-ctx.Done():
+		return "", errSilent
+	}
+}
