@@ -50,6 +50,9 @@ func classify(err error) *store.Fault {
 	return fault
 }
 
+// IsPermanent reports whether trying again will not help after an error of go-redis.
+func IsPermanent(err error) bool { return classify(err).Permanent }
+
 // spoiledConnection reports whether the connection was already of no use: the other end had closed it, or is no
 // longer the primary. go-redis then discards it.
 func spoiledConnection(err error) bool {
