@@ -11,18 +11,14 @@ import (
 	"github.com/holdfast-go/holdfast"
 )
 
-const defaultTTL = 20 * time.Second
-
 // acquiring holds what run and acquire share: the flags for taking a lock.
 type acquiring struct {
-	connection
-	nonblock, verbose, shared bool
-	wait, ttl                 duration
-	conflictCode              int
-	owner                     string
-	limit                     int  // zero unless the lock is a semaphore
-	quietAtZero               bool // -E 0 silences the message
-	replicas                  int
+	holding
+	nonblock, shared bool
+	wait             duration
+	conflictCode     int
+	limit            int  // zero unless the lock is a semaphore
+	quietAtZero      bool // -E 0 silences the message
 }
 
 func (a *acquiring) registerTaking(cmd *cobra.Command, ttlUsage string) {
@@ -37,12 +33,9 @@ func (a *acquiring) registerTaking(cmd *cobra.Command, ttlUsage string) {
 	flags.Var(&a.wait, "timeout", "the same as --wait")
 	a.conflictCode = exitHeld
 	flags.VarP(integer[int]{&a.conflictCode, 0, math.MaxUint8}, "conflict-exit-code", "E", "the exit `code` when the lock is held")
-	flags.Var(&a.ttl, "ttl", ttlUsage)
-	flags.StringVar(&a.owner, "owner", "", "the `label` that others see (default HOST:PID)")
-	registerReplicas(cmd, &a.replicas)
-	registerVerbose(cmd, &a.verbose)
+	a.registerHolding(cmd, ttlUsage)
 	under(waitFlags, flags, "nonblock", "wait", "timeout", "conflict-exit-code")
-	under(lockFlags, flags, "exclusive", "shared", "limit", "ttl", "owner", "replicas")
+	under(lockFlags, flags, "exclusive", "shared", "limit")
 }
 
 func (a *acquiring) mode() []holdfast.Option {
@@ -53,14 +46,6 @@ func (a *acquiring) mode() []holdfast.Option {
 		return []holdfast.Option{holdfast.Semaphore(a.limit)}
 	}
 	return nil
-}
-
-func registerReplicas(cmd *cobra.Command, replicas *int) {
-	cmd.Flags().Var(atLeast(0, replicas), "replicas", "count a grant or renewal only once `N` replicas have it")
-}
-
-func registerVerbose(cmd *cobra.Command, verbose *bool) {
-	cmd.Flags().BoolVar(verbose, "verbose", false, "say on stderr what happens to the lock")
 }
 
 // contender is a connected client that is about to take a lock.
@@ -79,11 +64,8 @@ type contender struct {
 func (a *acquiring) contend(cmd *cobra.Command, name string, opts ...holdfast.ClientOption) (*contender, error) {
 	c := &contender{acquiring: a, ctx: catchSignals(cmd), limited: cmd.Flags().Changed("wait") || cmd.Flags().Changed("timeout")}
 	c.line.awaited.Store(&name)
-	opts = append(opts,
-		holdfast.WithTTL(time.Duration(a.ttl)), holdfast.WithOwner(a.owner),
-		holdfast.WithReplicas(a.replicas), holdfast.WithObserver(c.observe))
 	var err error
-	c.backend, c.locks, err = a.openBackend(c.ctx, name, opts...)
+	c.backend, c.locks, err = a.openBackend(c.ctx, name, a.options(append(opts, holdfast.WithObserver(c.observe))...)...)
 	return c, err
 }
 
@@ -118,21 +100,10 @@ func (c *contender) take(try func(...holdfast.Option) error) error {
 }
 
 func (c *contender) observe(event holdfast.Event) {
-	switch event.Kind {
-	case holdfast.EventWaiting:
+	if event.Kind == holdfast.EventWaiting {
 		c.line.awaited.Store(&event.Name)
-	case holdfast.EventGranted:
-		c.sayf("acquired %q after %v, with fence %d", event.Name, rounded(event.Elapsed), event.Fence)
-	case holdfast.EventRestored:
-		c.sayf("restored %q, which the server had lost", event.Name)
-	case holdfast.EventRenewFailed:
-		c.sayf("%v; trying again", event.Err)
-	case holdfast.EventReleased:
-		if event.Err == nil {
-			c.sayf("released %q after %v", event.Name, rounded(event.Elapsed))
-		}
-	default:
 	}
+	narrate(event, c.sayf)
 }
 
 func (c *contender) sayf(format string, args ...any) {

@@ -41,7 +41,7 @@ A duration is seconds, as in 1.5, or has a unit, as in 1500ms, 5min, 1h30m or 7d
 	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
 	cobra.EnableCommandSorting = false
 	root.AddCommand(
-		newRun(), newAcquire(), newRenew(), newRelease(),
+		newRun(), newLead(), newAcquire(), newRenew(), newRelease(),
 		newStatus(), newList(), newHistory(), newRevoke(), newForget(), newDoctor(),
 		newServe(), newDemo(), newDemoWorker(), newMan(),
 	)

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"net/url"
 	"os"
 	"strings"
@@ -86,6 +85,15 @@ func (c *connection) openBackend(ctx context.Context, name string, opts ...holdf
 
 // connect is open without the lock client. It only checks opts.
 func (c *connection) connect(ctx context.Context, name string, opts ...holdfast.ClientOption) (*backend, error) {
+	b, err := c.prepare(name, opts...)
+	if err != nil {
+		return nil, err
+	}
+	return b, b.probe(ctx, c.key(name))
+}
+
+// prepare is what connect does before any I/O.
+func (c *connection) prepare(name string, opts ...holdfast.ClientOption) (*backend, error) {
 	warnOfStrayEnd("name", name)
 	warnOfStrayEnd("prefix", c.Prefix)
 	warnOfStrayEnd("suffix", c.Suffix)
@@ -98,7 +106,7 @@ func (c *connection) connect(ctx context.Context, name string, opts ...holdfast.
 	if err != nil {
 		return nil, err
 	}
-	return b, errors.Join(unused.Close(), b.probe(ctx, c.key(name)))
+	return b, unused.Close()
 }
 
 func (c *connection) key(name string) string { return c.Prefix + name + c.Suffix }

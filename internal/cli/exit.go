@@ -27,6 +27,8 @@ type exit struct {
 	process.Result
 	err  error  // nil if there is nothing to say
 	hint string // what to do about it
+
+	passing bool // the server is away, and may come back
 }
 
 func (e *exit) Error() string { return fmt.Sprintf("exit %d: %v", e.Code, e.err) }
@@ -79,9 +81,10 @@ func exitFor(ctx context.Context, err error) *exit {
 
 // catchSignals makes a signal that would end the process end cmd's context
 // instead, so that the command can clean up. It returns that context.
-func catchSignals(cmd *cobra.Command) context.Context {
+func catchSignals(cmd *cobra.Command) context.Context { return endOn(cmd, process.NotifyEnding()) }
+
+func endOn(cmd *cobra.Command, signals <-chan os.Signal) context.Context {
 	ctx, cancel := context.WithCancelCause(cmd.Context())
-	signals := process.NotifyEnding()
 	go func() { cancel(&exit{Result: process.Interruption(<-signals)}) }()
 	cmd.SetContext(ctx)
 	return ctx
@@ -104,6 +107,9 @@ func finish(cmd *cobra.Command, err error) process.Result {
 	}
 	return end.Result
 }
+
+// reasonText is for an error in the middle of a line.
+func reasonText(err error) string { return strings.TrimPrefix(err.Error(), "holdfast: ") }
 
 // notef writes one line to stderr.
 func notef(format string, args ...any) {

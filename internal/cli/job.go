@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"errors"
-	"os"
 	"strconv"
 	"sync"
 	"time"
@@ -24,24 +23,20 @@ type job struct {
 	expiryMoved chan struct{}
 	keep        time.Duration // zero without --history
 	rdb         redis.Cmdable // for the history
+	attempt
 
-	tenure   tenure // nil unless the command was started
-	recorder *history.Recorder
-	result   process.Result
-	err      error // of supervising it
-	// endedInTime says that the lease outlasted the command, though it may have run out over the history.
-	endedInTime bool
-
-	mu         sync.Mutex // several locks are released at once
-	releaseErr error
+	mu sync.Mutex // guards releaseErr, since several locks are released at once
 }
 
-func newJob(command process.Command) *job {
-	j := &job{Command: command, expiryMoved: make(chan struct{}, 1)}
-	j.ExpiryMoved = j.expiryMoved
-	_ = os.Unsetenv(previousVariable)  // that of an outer run is about another lock
-	j.Signals = process.NotifyEnding() // already, so that none falls between the wait and the command
-	return j
+// attempt is what became of one call for the locks.
+type attempt struct {
+	tenure     tenure // nil unless the command was started
+	recorder   *history.Recorder
+	result     process.Result
+	err        error // of supervising it
+	releaseErr error
+	// endedInTime says that the lease outlasted the command, though it may have run out over the history.
+	endedInTime bool
 }
 
 // observe has the watchdog told. The supervisor reads the Expiry itself, so

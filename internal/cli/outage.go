@@ -27,10 +27,18 @@ func rideOut(ctx context.Context, limit time.Duration, wait func(left time.Durat
 		if left = limit - time.Since(began) - outagePause; !passing || left <= 0 {
 			return err
 		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(outagePause):
+		if err := sleep(ctx, outagePause); err != nil {
+			return err
 		}
+	}
+}
+
+// sleep returns ctx's error if that ends first.
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(d):
+		return nil
 	}
 }

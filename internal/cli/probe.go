@@ -8,10 +8,13 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/holdfast-go/holdfast/internal/transport"
 )
 
 // probeTimeout is how long a server may take over its first answer.
@@ -127,7 +130,9 @@ func (b *backend) unreachable(failures []error) error {
 			reasons = append(reasons, fmt.Sprintf("%s (from %s): %v", b.labels[i], b.source, err))
 		}
 	}
-	return exitWith(exitUnavailable, errors.New("cannot use Redis at "+strings.Join(reasons, "; ")), b.remedy(errors.Join(failures...)))
+	down := exitWith(exitUnavailable, errors.New("cannot use Redis at "+strings.Join(reasons, "; ")), b.remedy(errors.Join(failures...)))
+	down.passing = !slices.ContainsFunc(failures, func(err error) bool { return errors.Is(err, errNoHello) || transport.IsPermanent(err) })
+	return down
 }
 
 func (b *backend) remedy(err error) string {

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"os"
 	"strconv"
 	"strings"
 	"time"
@@ -28,6 +29,7 @@ func (r *retention) Set(text string) error {
 // recordBegin tells the command how the run before it ended. Its only error is a lost lock.
 func (j *job) recordBegin(lease *holdfast.Lease) error {
 	if j.keep == 0 {
+		_ = os.Unsetenv(previousVariable) // that of an outer run is about another lock
 		return nil
 	}
 	j.recorder = history.NewRecorder(j.rdb, lease, j.keep)
@@ -62,5 +64,5 @@ func (j *job) recordEnd() {
 }
 
 func noteUnrecorded(what string, err error) {
-	notef("warning: the history may lack the %s of this run: %s", what, strings.TrimPrefix(err.Error(), "holdfast: "))
+	notef("warning: the history may lack the %s of this run: %s", what, reasonText(err))
 }

@@ -56,6 +56,8 @@ type Command struct {
 	ExpiryMoved <-chan struct{}
 	// Signals are passed on to the command. See NotifyEnding.
 	Signals <-chan os.Signal
+	// Reloads has HUP passed on as USR1 is, to the command alone. See NotifyStopping.
+	Reloads bool
 	// Suspending is called before Ctrl-Z stops the caller, and so its renewals.
 	Suspending func()
 }

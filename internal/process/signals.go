@@ -6,18 +6,26 @@ import (
 	"syscall"
 )
 
-var endingSignals = []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT}
-
 // NotifyEnding returns a channel of the signals that ask a program to end. One
 // that is being ignored, as under nohup, stays ignored, for the command too.
 func NotifyEnding() <-chan os.Signal {
-	signals := make(chan os.Signal, len(endingSignals))
-	for _, sig := range endingSignals {
+	return notify(make(chan os.Signal, 4), syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGHUP)
+}
+
+// NotifyStopping is NotifyEnding for a daemon, which takes HUP for "reload".
+// From now on HUP is dropped, except by a Run whose command Reloads.
+func NotifyStopping() <-chan os.Signal {
+	notify(make(chan os.Signal, 1), syscall.SIGHUP) // caught, since the command would inherit an Ignore
+	return notify(make(chan os.Signal, 3), syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT)
+}
+
+func notify(to chan os.Signal, signals ...os.Signal) <-chan os.Signal {
+	for _, sig := range signals {
 		if !signal.Ignored(sig) {
-			signal.Notify(signals, sig)
+			signal.Notify(to, sig)
 		}
 	}
-	return signals
+	return to
 }
 
 // SignalCode is the exit code that stands for being ended by sig.

@@ -62,8 +62,11 @@ func Run(lease Lease, cmd Command) (Result, error) {
 }
 
 func (s *supervisor) supervise(children <-chan os.Signal) error {
-	relayed := make(chan os.Signal, len(relayedSignals))
+	relayed := make(chan os.Signal, len(relayedSignals)+1)
 	signal.Notify(relayed, relayedSignals...)
+	if s.cmd.Reloads {
+		notify(relayed, syscall.SIGHUP)
+	}
 	defer signal.Stop(relayed)
 
 	leaseEnded := s.lease.Context().Done()

@@ -30,6 +30,9 @@ func Shell(text string) []string {
 // RunHelper does nothing: Windows has no helper processes.
 func RunHelper() {}
 
+// Suspendable does nothing: Windows has no Ctrl-Z.
+func Suspendable() (end func()) { return func() {} }
+
 // InForeground reports whether f is a console.
 func InForeground(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }
 

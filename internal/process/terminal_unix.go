@@ -5,6 +5,7 @@ package process
 import (
 	"os"
 	"os/signal"
+	"sync"
 	"syscall"
 	"time"
 
@@ -149,6 +150,24 @@ func (t *terminal) commandHasIt() bool { return foreground(t.tty) == t.group.lea
 
 func (t *terminal) giveTo(pgid int) {
 	_ = unix.IoctlSetPointerInt(int(t.tty.Fd()), unix.TIOCSPGRP, pgid) // fails only after a hang-up
+}
+
+// Suspendable lets Ctrl-Z stop this process between one Run and the next, until
+// end is called. Go swallows a TSTP that it has once caught.
+func Suspendable() (end func()) {
+	keys := make(chan os.Signal, 1)
+	signal.Notify(keys, syscall.SIGTSTP)
+	go func() {
+		for range keys {
+			if sessionLeader() != syscall.Getpgrp() { // else no shell would continue us
+				_ = syscall.Kill(os.Getpid(), syscall.SIGSTOP)
+			}
+		}
+	}()
+	return sync.OnceFunc(func() {
+		signal.Stop(keys)
+		close(keys)
+	})
 }
 
 // InForeground reports whether f is our terminal and we are its foreground job.

@@ -1,0 +1,92 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/holdfast-go/holdfast/internal/process"
+)
+
+const renewedTTLUsage = "how long the lock outlives a dead holder"
+
+// supervising holds what run and lead share: NAME, COMMAND, and the flags for running it.
+type supervising struct {
+	flags *pflag.FlagSet
+	name  string
+	argv  []string
+
+	shellText          string
+	grace, stopTimeout duration
+	leftovers          leftovers
+	history            retention
+}
+
+func (c *supervising) registerSupervising(cmd *cobra.Command) {
+	cmd.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveDefault)
+	c.flags = cmd.Flags()
+	c.flags.SetInterspersed(false)
+	c.flags.StringVarP(&c.shellText, "command", "c", "", "run this `text` with $SHELL -c")
+	c.flags.Var(&c.grace, "grace", "the time between TERM and KILL (default TTL/10)")
+	c.flags.Var(&c.stopTimeout, "stop-timeout", "send KILL this long after passing on INT or TERM (default: never)")
+	c.flags.Var(&c.leftovers, "leftovers", "wait for what the command leaves running, or stop it at once (default: after the grace)")
+	_ = cmd.RegisterFlagCompletionFunc("leftovers", cobra.FixedCompletions([]string{"wait", "kill"}, cobra.ShellCompDirectiveNoFileComp))
+	c.flags.Var(&c.history, "history", "record the run for 'holdfast history', and keep it this long")
+	under(commandFlags, c.flags, "command", "grace", "stop-timeout", "leftovers", "history")
+}
+
+// parse takes over from cobra, which stopped at NAME.
+func (c *supervising) parse(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return cmp.Or(refuseFlockOnly(c.flags), errors.New("NAME is missing"))
+	}
+	c.name, c.argv = args[0], args[1:]
+	if cmd.ArgsLenAtDash() < 0 || len(c.argv) > 0 && c.argv[0] == "--" {
+		err := c.flags.Parse(c.argv)
+		if help, _ := c.flags.GetBool("help"); help {
+			return pflag.ErrHelp
+		} else if err != nil {
+			return err
+		}
+		c.argv = c.flags.Args()
+	}
+	if err := refuseFlockOnly(c.flags); err != nil {
+		return err
+	}
+	switch shell := c.flags.Changed("command"); {
+	case shell && len(c.argv) > 0:
+		return fmt.Errorf("-c takes one argument, but %q follows it: quote the whole text", c.argv[0])
+	case shell:
+		c.argv = process.Shell(c.shellText)
+	case len(c.argv) == 0 && isDescriptor(c.name):
+		return errDescriptor
+	case len(c.argv) == 0:
+		return errors.New("COMMAND is missing: give NAME, then COMMAND or -c")
+	}
+	return nil
+}
+
+// newJob leaves the job's Signals and rdb to the caller.
+func (c *supervising) newJob(ttl duration) (*job, error) {
+	if !c.flags.Changed("grace") {
+		c.grace = ttl / 10
+	} else if c.grace >= ttl/2 {
+		return nil, usagef("--grace %v must be below half of --ttl %v", &c.grace, &ttl)
+	}
+	path, err := process.Find(c.argv[0]) // now, not after an hour's wait
+	if err != nil {
+		return nil, err
+	}
+	j := &job{expiryMoved: make(chan struct{}, 1), keep: time.Duration(c.history.duration)}
+	j.Command = process.Command{
+		Path: path, Args: c.argv, Grace: time.Duration(c.grace), Leftovers: leeways[c.leftovers], ExpiryMoved: j.expiryMoved,
+	}
+	if c.flags.Changed("stop-timeout") {
+		j.StopTimeout = max(time.Duration(c.stopTimeout), time.Nanosecond) // zero would be for ever
+	}
+	return j, nil
+}
