@@ -11,7 +11,7 @@ import (
 // moreNames holds the names that run takes beside NAME. Only one list is used.
 type moreNames struct{ or, and []string }
 
-func (m *moreNames) register(flags *pflag.FlagSet) {
+func (m *moreNames) registerNames(flags *pflag.FlagSet) {
 	flags.StringArrayVar(&m.or, "or", nil, "take this `name` instead, if it is free first; may be repeated")
 	flags.StringArrayVar(&m.and, "and", nil, "take this `name` as well; may be repeated")
 	under(lockFlags, flags, "or", "and")

@@ -43,13 +43,13 @@ unavailable, 75 lock lost, 126 cannot run, 127 not found, 128+N signal N.`,
 	c.registerSupervising(cmd)
 	c.registerTaking(cmd, renewedTTLUsage)
 	c.flags.Var(&c.once, "once", "skip the command if a run that began within this long succeeded")
-	c.moreNames.register(c.flags)
+	c.registerNames(c.flags)
 	c.flags.Lookup("conflict-exit-code").Usage += "; 0 also silences the message"
 	c.flags.Var(&c.maxHold, "max-hold", "stop the command after this long")
 	c.flags.Var(&c.minHold, "min-hold", "keep the lock for at least this long, even if the command ends")
 	under(lockFlags, c.flags, "once", "min-hold")
 	under(commandFlags, c.flags, "max-hold")
-	c.connection.register(cmd)
+	c.register(cmd)
 	registerFlockHabits(c.flags)
 	return cmd
 }
