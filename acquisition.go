@@ -31,6 +31,8 @@ func (a *acquisition) run() (*Lease, error) {
 	if err != nil {
 		return nil, err
 	}
+	a.client.work.Begin() // until the grant is a lease, or is being undone
+	defer a.client.work.End()
 	if err := a.begin(); err != nil {
 		return nil, err
 	}

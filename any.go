@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/holdfast-go/holdfast/internal/store"
@@ -31,6 +32,8 @@ func (c *Client) AcquireAny(ctx context.Context, names []string, opts ...Option)
 	if len(names) == 1 {
 		return p.run()
 	}
+	c.work.Begin()
+	defer c.work.End()
 	if err := p.begin(); err != nil {
 		return nil, err
 	}
@@ -113,7 +116,7 @@ func (p *pool) withRoom(names []string) (roomy []string) {
 	return roomy
 }
 
-// waitForAll goes on while any name can still be had, unless the server rejects one.
+// waitForAll goes on while the server answers for any name, unless it rejects one.
 func (p *pool) waitForAll() (*Lease, error) {
 	type result struct {
 		name string
@@ -122,23 +125,21 @@ func (p *pool) waitForAll() (*Lease, error) {
 	asking, stopAsking := context.WithCancel(p.ctx)
 	defer stopAsking()
 	var announce sync.Once
+	var answering atomic.Int64
+	answering.Store(int64(len(p.names)))
 	results := make(chan result, len(p.names))
 	for _, name := range p.names {
-		a, plan := p.acquisition, p.settings.plan(p.client.key(name))
-		a.name, plan.Wait = name, max(plan.Wait-time.Since(p.began), time.Nanosecond)
-		if p.settings.wait > 0 {
-			plan.OnWait = func(refusal *store.Refusal) { announce.Do(func() { a.announceWait(refusal) }) }
-		} else {
-			plan.Wait = time.Nanosecond
-		}
-		go func() { results <- result{name, p.client.room.Wait(asking, plan, time.Now())} }()
+		a := p.acquisition
+		a.name = name
+		onWait := func(refusal *store.Refusal) { announce.Do(func() { a.announceWait(refusal) }) }
+		go func() { results <- result{name, a.waitInPool(asking, &answering, onWait)} }()
 	}
 
 	var chosen result
 	left, contended := len(p.names), false
 	for decided := false; left > 0 && !decided; left-- {
 		r := <-results
-		decided, contended = r.Claim != nil || r.Fault != nil && r.Fault.Permanent, contended || r.Contended
+		decided, contended = r.Claim != nil || r.Fault != nil && (r.Fault.Permanent || p.settings.wait > 0 && answering.Load() == 0), contended || r.Contended
 		if decided || chosen.Refusal == nil || r.Refusal != nil && r.name == p.names[0] {
 			chosen = r
 		}
@@ -157,4 +158,32 @@ func (p *pool) waitForAll() (*Lease, error) {
 	}
 	p.client.room.Undo(extras...)
 	return lease, err
+}
+
+// waitInPool waits for one name. answering counts those of the pool that the server answers for. While there are
+// any, an outage of this one does not take it out of the pool.
+func (a *acquisition) waitInPool(ctx context.Context, answering *atomic.Int64, onWait func(*store.Refusal)) waiting.Outcome {
+	plan, answers := a.settings.plan(a.client.key(a.name)), true
+	if a.settings.wait > 0 {
+		plan.OnWait = func(refusal *store.Refusal) {
+			if onWait(refusal); !answers {
+				answers = true
+				answering.Add(1)
+			}
+		}
+	}
+	for {
+		plan.Wait = max(max(a.settings.wait, 0)-time.Since(a.began), time.Nanosecond)
+		outcome := a.client.room.Wait(ctx, plan, time.Now())
+		if outcome.Fault == nil || outcome.Fault.Permanent || outcome.Claim != nil || outcome.Interrupted {
+			return outcome
+		}
+		if answers {
+			answers = false
+			answering.Add(-1)
+		}
+		if answering.Load() == 0 || time.Since(a.began) >= a.settings.wait {
+			return outcome
+		}
+	}
 }

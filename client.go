@@ -1,6 +1,7 @@
 package holdfast
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"sync"
@@ -31,15 +32,18 @@ type Client struct {
 	room           waiting.Room
 	// tasks are what Close waits for: waiters, the undoing of their requests, and subscriptions.
 	tasks tasks.Group
-	// work is what Shutdown waits for: leases, and the functions that run under them.
+	// work is what Shutdown waits for: calls for locks, leases, and the functions that run under them.
 	work tasks.Group
 	// rdb is for transactions, and is nil on a quorum.
 	rdb redis.UniversalClient
 	// plain are the settings of a call with no options. Leases share them, so they never change.
 	plain *settings
 
+	// open ends, under mu, when the client starts to refuse calls.
+	open   context.Context
+	refuse context.CancelFunc
+
 	mu     sync.Mutex
-	closed chan struct{} // closed under mu
 	leases map[*Lease]struct{}
 	feeds  map[string]*feed // by name, while it is watched
 	// watchingClock says that a call of checkClock is pending.
@@ -78,7 +82,8 @@ func NewQuorum(servers []redis.UniversalClient, opts ...ClientOption) (*Client, 
 }
 
 func newClient(opts []ClientOption) (*Client, error) {
-	c := &Client{defaults: defaultSettings(), closed: make(chan struct{}), leases: make(map[*Lease]struct{}), feeds: make(map[string]*feed)}
+	c := &Client{defaults: defaultSettings(), leases: make(map[*Lease]struct{}), feeds: make(map[string]*feed)}
+	c.open, c.refuse = context.WithCancel(context.Background())
 	for _, opt := range opts {
 		if opt == nil {
 			return nil, invalid("an option is nil")
@@ -104,7 +109,7 @@ func (c *Client) storeConfig() protocol.Config {
 
 // checked returns the client if its defaults would do for a call.
 func (c *Client) checked() (*Client, error) {
-	c.room.Store, c.room.Tasks, c.room.Closed = c.store, &c.tasks, c.closed
+	c.room.Store, c.room.Tasks, c.room.Closed = c.store, &c.tasks, c.open.Done()
 	var err error
 	if c.recovery != nil && !c.defaults.hasTTL && *c.recovery < defaultTTL {
 		// Each call has yet to name a TTL that fits.

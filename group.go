@@ -66,6 +66,8 @@ func (c *Client) acquireAll(ctx context.Context, names []string, duplicates bool
 		}
 	}
 
+	c.work.Begin()
+	defer c.work.End()
 	g := &Group{}
 	g.ctx, g.end = context.WithCancelCause(context.WithoutCancel(ctx))
 	// There is no use in waiting on once an earlier lock is lost.

@@ -42,7 +42,7 @@ func (c *Client) Lead(ctx context.Context, name string, fn func(context.Context,
 			select {
 			case <-time.After(retry.Backoff(failures)):
 			case <-ctx.Done():
-			case <-c.closed:
+			case <-c.open.Done():
 			}
 		}
 	}

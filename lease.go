@@ -42,7 +42,7 @@ type Lease struct {
 	timer      *time.Timer
 	followers  []context.CancelCauseFunc
 	stopWork   context.CancelCauseFunc // for a function that runs under the lease
-	listening  bool                    // for an eviction
+	listened   time.Time               // when it last made sure that it would be told of an eviction
 	counted    bool                    // among the client's work
 
 	// transactions are those that a renewal has disturbed, and that further renewals make way for.
@@ -56,8 +56,12 @@ type Lease struct {
 // A pace is what Extend changes.
 type pace struct{ ttl, grace time.Duration }
 
-// listenAfter is when a lease starts to listen for its eviction. Shorter holds pay nothing for that.
-const listenAfter = 750 * time.Millisecond
+const (
+	// listenAfter is when a lease starts to listen for its eviction. Shorter holds pay nothing for that.
+	listenAfter = 750 * time.Millisecond
+	// relistenGap is the longest that it goes without reopening a subscription that has failed.
+	relistenGap = 10 * time.Second
+)
 
 // newLease returns the lease of a grant. start must follow.
 func (c *Client) newLease(ctx context.Context, name, key string, s *settings, grant *waiting.Outcome) *Lease {
@@ -124,6 +128,15 @@ func (l *Lease) errAt(now time.Time) error {
 	return cause
 }
 
+// lostErr is Err as an error that matches ErrLost, in whatever way the lease has ended.
+func (l *Lease) lostErr() error {
+	cause := l.Err()
+	if cause == nil || errors.Is(cause, ErrLost) {
+		return cause
+	}
+	return newError(fmt.Sprintf("the lease on %q has ended", l.name), ErrLost, cause)
+}
+
 // Expiry returns the earliest moment at which another could be granted the lock. Renewals move it on.
 func (l *Lease) Expiry() time.Time {
 	l.mu.Lock()
@@ -162,13 +175,13 @@ func (l *Lease) tick() {
 	now := time.Now()
 	l.mu.Lock()
 	due, was, gap := l.cause == nil && l.settings.autoRenew && validity.Reached(now, l.renewAt), l.renewing, l.pace.retryGap()
-	if latest := l.confirmed.Add(l.pace.ttl / 2); due && l.transactions.Busy() && !validity.Reached(now, latest) {
+	if latest := l.confirmed.Add(l.pace.latestRenewal()); due && l.transactions.Busy() && !validity.Reached(now, latest) {
 		due, l.renewAt = false, latest
 	} else if due {
 		l.renewAt, l.renewing = now.Add(gap), unsent
 	}
 	if l.cause == nil && !now.Before(l.granted.Add(listenAfter)) {
-		l.listening = true
+		l.listened = now
 		l.claim.Listen(evictionListener{l})
 	}
 	l.schedule()
@@ -196,8 +209,12 @@ func (l *Lease) nextTick() time.Time {
 	if limit := l.settings.maxHold; limit > 0 && limit < next.Sub(l.granted) {
 		next = l.granted.Add(limit)
 	}
-	if !l.listening && listenAfter < next.Sub(l.granted) {
-		next = l.granted.Add(listenAfter)
+	listen := l.granted.Add(listenAfter)
+	if !l.listened.IsZero() {
+		listen = l.listened.Add(relistenGap)
+	}
+	if listen.Before(next) {
+		next = listen
 	}
 	return next
 }
@@ -219,7 +236,7 @@ func (l *Lease) end(cause error) error {
 			cancel(cause)
 		}
 	}
-	if l.followers = nil; l.listening {
+	if l.followers = nil; !l.listened.IsZero() {
 		l.claim.Listen(nil)
 	}
 	l.mu.Unlock()

@@ -77,6 +77,8 @@ func WithReplicas(n int) CommonOption {
 // queue hand the lock straight to each other, and two of them are enough to starve every SETNX client of the same
 // key. So this is the setting for as long as such clients are in use. It gives up the order of arrival, and
 // callers that queue can starve one that polls too, so drop it everywhere at about the same time.
+//
+// The server does not know of a caller that polls. So [Client.Once] shares a run with it only within the window.
 func WithPolling(interval time.Duration) CommonOption {
 	return commonOption(func(s *settings) { s.poll, s.polls = interval, true })
 }
@@ -84,7 +86,8 @@ func WithPolling(interval time.Duration) CommonOption {
 // Reentrant makes [Client.Do] run its function under a lease that its context already carries, if that is this
 // client's, is on the same key and covers the mode asked for: an exclusive lease covers every mode, and another
 // its own mode, with as many permits or fewer. The inner call then asks nothing of the server, releases nothing
-// and ignores its other options. With no such lease, Do goes on as usual. Other calls refuse the option.
+// and ignores its other options. It returns [ErrLost] if the lease ends first, even by a release.
+// With no such lease, Do goes on as usual. Other calls refuse the option.
 func Reentrant() Option {
 	return callOption(func(s *settings) { s.reentrant = true })
 }

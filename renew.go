@@ -199,6 +199,10 @@ func (p pace) retryGap() time.Duration {
 	return min(max(p.ttl/12, 20*time.Millisecond), 2*time.Second)
 }
 
+// latestRenewal is how long after the last one a renewal makes way for transactions. It leaves two thirds of the
+// time that the renewal would have had.
+func (p pace) latestRenewal() time.Duration { return p.ttl/3 + (p.ttl-p.grace-p.ttl/3)/3 }
+
 func goneError(name string) error {
 	return lost(name, "its key expired, was deleted or was taken over")
 }

@@ -48,19 +48,10 @@ func (c *Client) Close() error {
 func (c *Client) refuseCalls() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !c.isClosed() {
-		close(c.closed)
-	}
+	c.refuse()
 }
 
-func (c *Client) isClosed() bool {
-	select {
-	case <-c.closed:
-		return true
-	default:
-		return false
-	}
-}
+func (c *Client) isClosed() bool { return c.open.Err() != nil }
 
 // onShutdown says how to stop the function that runs under the lease.
 func (l *Lease) onShutdown(stop context.CancelCauseFunc) {

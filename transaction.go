@@ -104,13 +104,11 @@ func (t transaction) run(ctx context.Context, rdb redis.UniversalClient) (ran bo
 	return false, goneError(name)
 }
 
-// ended returns an error that matches ErrLost if any of the leases has ended, in whatever way.
+// ended returns an error that matches ErrLost if any of the leases has ended.
 func (t transaction) ended() error {
 	for _, lease := range t.leases {
-		if cause := lease.Err(); errors.Is(cause, ErrLost) {
-			return cause
-		} else if cause != nil {
-			return newError(fmt.Sprintf("the lease on %q has ended", lease.name), ErrLost, cause)
+		if err := lease.lostErr(); err != nil {
+			return err
 		}
 	}
 	return nil

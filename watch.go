@@ -113,7 +113,7 @@ func (c *Client) follow(name string) (first *reading, leave func()) {
 
 // poll reads the waiters only for a new watcher, or when the holders have changed.
 func (c *Client) poll(ctx context.Context, name string, f *feed) {
-	for last, closed := (*reading)(nil), c.closed; ; {
+	for last, closed := (*reading)(nil), c.open.Done(); ; {
 		select {
 		case <-ctx.Done():
 			return

@@ -42,7 +42,7 @@ func (c *Claim) startListening(listener store.Listener) {
 // stopListening is called with c.mu held.
 func (c *Claim) stopListening() {
 	if c.listener != nil {
-		c.server.transport.Unlisten(c.id)
+		c.server.transport.Unlisten(c.id, c)
 		c.listener = nil
 	}
 }

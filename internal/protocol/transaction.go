@@ -40,7 +40,7 @@ func Transact(ctx context.Context, rdb redis.UniversalClient, t Transaction) err
 		values[i] = FormatToken(token)
 	}
 	for began, failures, disturbances := time.Now(), 0, 0; ; {
-		switch commit, fault := transport.Transact(ctx, rdb, t.Keys, values, t.Cmds); commit {
+		switch commit, fault := transport.Transact(ctx, rdb, int(slot(t.Keys[0])), t.Keys, values, t.Cmds); commit {
 		case transport.Committed:
 			return firstError(t.Cmds)
 		case transport.Changed:

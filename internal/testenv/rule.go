@@ -22,6 +22,16 @@ func Command(names ...string) Match {
 // Script matches requests that run a script.
 func Script(args []string) bool { return Command("eval", "evalsha", "eval_ro", "evalsha_ro")(args) }
 
+// Commit matches the EXEC of a transaction that is not empty, where no other requests come between.
+func Commit() Match {
+	var empty bool
+	return func(args []string) bool {
+		commits := Command("exec")(args) && !empty
+		empty = Command("multi")(args)
+		return commits
+	}
+}
+
 // First matches only the first n requests that match does.
 func First(n int, match Match) Match {
 	var seen atomic.Int64

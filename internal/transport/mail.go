@@ -22,11 +22,11 @@ type mail struct {
 	close context.CancelFunc
 
 	mu         sync.Mutex
-	recipients map[string]Recipient
+	recipients map[string][]Recipient // handles that share a token share an id
 }
 
 func newMail(tasks *tasks.Group) *mail {
-	m := &mail{tasks: tasks, recipients: make(map[string]Recipient)}
+	m := &mail{tasks: tasks, recipients: make(map[string][]Recipient)}
 	m.open, m.close = context.WithCancel(background)
 	return m
 }
@@ -34,13 +34,17 @@ func newMail(tasks *tasks.Group) *mail {
 func (m *mail) listen(id string, recipient Recipient) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.recipients[id] = recipient
+	m.recipients[id] = append(m.recipients[id], recipient)
 }
 
-func (m *mail) unlisten(id string) {
+func (m *mail) unlisten(id string, recipient Recipient) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	delete(m.recipients, id)
+	if all := m.recipients[id]; len(all) > 1 { // a copy, since a delivery may be reading it
+		m.recipients[id] = slices.DeleteFunc(slices.Clone(all), func(r Recipient) bool { return r == recipient })
+	} else {
+		delete(m.recipients, id)
+	}
 }
 
 func (m *mail) wanted() bool {
@@ -53,16 +57,16 @@ func (m *mail) wanted() bool {
 func (m *mail) deliver(payload string) {
 	id, message, _ := strings.Cut(payload, " ")
 	m.mu.Lock()
-	recipient := m.recipients[id]
+	recipients := m.recipients[id]
 	m.mu.Unlock()
-	if recipient != nil {
+	for _, recipient := range recipients {
 		recipient.Receive(message)
 	}
 }
 
 func (m *mail) wakeAll() {
 	m.mu.Lock()
-	recipients := slices.Collect(maps.Values(m.recipients))
+	recipients := slices.Concat(slices.Collect(maps.Values(m.recipients))...)
 	m.mu.Unlock()
 	for _, recipient := range recipients {
 		recipient.Receive("")

@@ -101,6 +101,9 @@ func (n *node) roundTrip(class Class, merged Merged, calls []Call) (again []Call
 	results := exchange{rdb: n.rdb, replicas: class.Replicas}.run(commands)
 
 	if merged.Finish != nil {
+		if fault := results[len(calls)].Fault; fault != nil && !fault.Permanent && n.transport.cluster != nil {
+			n.transport.cluster.ReloadState(background)
+		}
 		again = finishMerged(merged, results[len(calls)])
 	}
 	for i, call := range calls {

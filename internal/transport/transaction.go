@@ -3,6 +3,7 @@ package transport
 import (
 	"context"
 	"errors"
+	"strconv"
 
 	"github.com/redis/go-redis/v9"
 
@@ -33,23 +34,26 @@ type firstOfTransaction struct{ *redis.IntCmd }
 
 func (firstOfTransaction) NoRetry() bool { return true }
 
-// Transact runs cmds in one transaction, if each of the keys has its value at that instant.
-func Transact(ctx context.Context, rdb redis.UniversalClient, keys, values []string, cmds []redis.Cmder) (Commit, *store.Fault) {
+// Transact runs cmds in one transaction, if each of the keys has its value at that instant. slot is theirs.
+func Transact(ctx context.Context, rdb redis.UniversalClient, slot int, keys, values []string, cmds []redis.Cmder) (Commit, *store.Fault) {
 	var commit Commit
 	var fault *store.Fault
 	// The function returns no error, since a cluster client might run it again.
 	err := rdb.Watch(ctx, func(tx *redis.Tx) error {
-		commit, fault = transact(ctx, tx, keys, values, cmds)
+		commit, fault = transact(ctx, tx, slot, keys, values, cmds)
 		return nil
 	}, keys...)
 	if err != nil {
-		return NotBegun, passingIfRedirected(classify(err))
+		commit, fault = NotBegun, passingIfRedirected(classify(err))
+	}
+	if cluster, ok := rdb.(clusterClient); ok && commit == NotBegun && !fault.Permanent {
+		cluster.ReloadState(background)
 	}
 	return commit, fault
 }
 
-func transact(ctx context.Context, tx *redis.Tx, keys, values []string, cmds []redis.Cmder) (Commit, *store.Fault) {
-	found, err := tx.MGet(ctx, keys...).Result()
+func transact(ctx context.Context, tx *redis.Tx, slot int, keys, values []string, cmds []redis.Cmder) (Commit, *store.Fault) {
+	found, err := watchAndRead(ctx, tx, keys)
 	if err != nil {
 		return NotBegun, passingIfRedirected(classify(err))
 	}
@@ -73,7 +77,7 @@ func transact(ctx context.Context, tx *redis.Tx, keys, values []string, cmds []r
 	case first.Err() == nil:
 		return Committed, nil
 	case HasCode(first.Err(), "EXECABORT"):
-		return explainAbort(cmds, first.Err())
+		return explainAbort(slot, cmds, first.Err())
 	case HasCode(first.Err(), "CROSSSLOT"):
 		return Scattered, nil
 	}
@@ -84,10 +88,28 @@ func transact(ctx context.Context, tx *redis.Tx, keys, values []string, cmds []r
 	return Failed, fault
 }
 
+// watchAndRead first tries an empty transaction, and so has to watch anew. Where MULTI is denied, the commands
+// that follow it would run at once, with no guard.
+func watchAndRead(ctx context.Context, tx *redis.Tx, keys []string) ([]any, error) {
+	watch := []any{"watch"}
+	for _, key := range keys {
+		watch = append(watch, key)
+	}
+	pipe := tx.Pipeline()
+	pipe.Do(ctx, "unwatch")
+	pipe.Do(ctx, "multi")
+	pipe.Do(ctx, "exec")
+	pipe.Do(ctx, watch...)
+	values := pipe.MGet(ctx, keys...)
+	_, err := pipe.Exec(ctx)
+	return values.Val(), err
+}
+
 // explainAbort looks for the command that the server would not queue, although it took one on the lock's key.
-func explainAbort(cmds []redis.Cmder, abort error) (Commit, *store.Fault) {
+func explainAbort(slot int, cmds []redis.Cmder, abort error) (Commit, *store.Fault) {
 	for _, cmd := range cmds {
-		if err := cmd.Err(); HasCode(err, "MOVED") || HasCode(err, "CROSSSLOT") {
+		// A primary that has stepped down still lets a ReadOnly client read the lock's slot.
+		if err := cmd.Err(); HasCode(err, "CROSSSLOT") || HasCode(err, "MOVED") && !HasCode(err, "MOVED "+strconv.Itoa(slot)) {
 			return Scattered, nil
 		} else if err != nil && !HasCode(err, "EXECABORT") {
 			if fault := passingIfRedirected(classify(err)); fault.Fate == store.Answered && !fault.Permanent {

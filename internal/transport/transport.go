@@ -129,7 +129,7 @@ func (t *Transport) OpenInbox(key string) {
 }
 
 // Unlisten undoes Listen. A message that is being delivered may still arrive.
-func (t *Transport) Unlisten(id string) { t.mail.unlisten(id) }
+func (t *Transport) Unlisten(id string, recipient Recipient) { t.mail.unlisten(id, recipient) }
 
 // Close ends the subscriptions.
 func (t *Transport) Close() { t.mail.close() }

@@ -161,3 +161,31 @@ func releaseAsFirstReleaseDid(t *testing.T, rdb *redis.Client, lease *holdfast.L
 	keys := []string{key, side("places"), unused + "fence", side("queue"), side("requests"), unused + "holders", unused + "shares"}
 	must(t, rdb.Eval(ctx, string(source), keys, "", strings.Split(lease.Token(), ":")[2], lease.Fence(), "", "").Err())
 }
+
+// go-redis does not look for a new primary after a timeout, and renewals that travel together are all that is sent.
+func TestMergedRenewalsFollowAFailoverFromASilentPrimary(t *testing.T) {
+	t.Parallel()
+	const ttl = 12 * time.Second
+	cluster := testenv.NewReplicatedCluster(t, calmCluster...)
+	rdb := redis.NewClusterClient(&redis.ClusterOptions{Addrs: cluster.Addrs(), ReadTimeout: 500 * time.Millisecond, ClusterStateReloadInterval: time.Hour})
+	t.Cleanup(func() { rdb.Close() })
+	locks, old := newLocks(t, rdb, holdfast.WithTTL(ttl)), cluster.NodeFor("{job}")
+	checkBurst(t, locks, "{job}burst") // which proves the keyspace
+	var leases []*holdfast.Lease
+	for i := range 100 {
+		leases = append(leases, hold(t, locks, "{job}"+strconv.Itoa(i)))
+		time.Sleep(ttl / 3 / 100) // so that some are always due
+	}
+	hold(t, locks, "{job}replicated", holdfast.WithReplicas(1), holdfast.WithAutoRenew(false))
+	expiry := leases[len(leases)-1].Expiry()
+	old.Freeze()
+	defer old.Thaw()
+	time.Sleep(2 * time.Second) // the first renewal goes alone, and looks too early
+	cluster.Failover(old)
+	time.Sleep(time.Until(expiry))
+	for _, lease := range leases {
+		if err := lease.Err(); err != nil {
+			t.Fatal(err)
+		}
+	}
+}

@@ -83,7 +83,7 @@ func TestRenewalsDoNotFailATransaction(t *testing.T) {
 			}
 		})
 	}
-	tries := proxy.Record(testenv.Command("exec"))
+	tries := proxy.Record(testenv.Commit())
 	for range 20 {
 		must(t, errOf(lease.TxPipelined(ctx, increment("count"))))
 	}
@@ -100,7 +100,7 @@ func TestTransactionWhoseReplyIsLostIsNotSentAgain(t *testing.T) {
 	proxy := testenv.NewProxy(t, server.Addr())
 	lease := hold(t, newLocks(t, proxy.Client()), "job")
 	proxy.DropReply(testenv.Command("mget")) // which is only the check
-	proxy.DropReply(testenv.Command("exec"))
+	proxy.DropReply(testenv.Commit())
 	_, err := lease.TxPipelined(t.Context(), increment("count"))
 	wantPassingFault(t, err)
 	wantText(t, err, "may have run")
@@ -174,4 +174,40 @@ func transactionsKeepToOneSlot(t *testing.T, cluster *testenv.Cluster) {
 	must(t, waiting.result(patience))
 	wantValue(t, rdb, "{cart}items", "2")
 	must(t, errors.Join(lease.Release(ctx), scattered.Release(ctx)))
+}
+
+func TestTransactionRunsNothingWhereMultiIsDenied(t *testing.T) {
+	server := testenv.NewServer(t)
+	runWords(t, server, "ACL SETUSER holdfast reset on >change-me ~* &* +@all -multi")
+	lease := hold(t, confinedLocks(t, server), "job")
+	_, err := lease.TxPipelined(t.Context(), increment("count"))
+	wantError(t, err, holdfast.ErrRejected)
+	wantValue(t, server.Client(), "count", "")
+}
+
+func TestTransactionFollowsItsSlot(t *testing.T) {
+	t.Parallel()
+	cluster := testenv.NewReplicatedCluster(t, calmCluster...)
+	t.Run("through a migration", func(t *testing.T) {
+		lease := hold(t, newLocks(t, cluster.Client(), holdfast.WithTTL(longTTL)), "{cart}lock")
+		migration := cluster.BeginMigration("{cart}")
+		migration.MoveAll()
+		waiting := startWorker(t, func(ctx context.Context, _ leaseFunc) error {
+			return errOf(lease.TxPipelined(ctx, increment("{cart}items")))
+		})
+		time.Sleep(300 * time.Millisecond) // for a few tries
+		migration.Finish()
+		if err := waiting.result(patience); err != nil {
+			t.Error(err)
+		}
+	})
+	t.Run("through a planned failover with ReadOnly", func(t *testing.T) {
+		rdb := redis.NewClusterClient(&redis.ClusterOptions{Addrs: cluster.Addrs(), ReadOnly: true})
+		t.Cleanup(func() { rdb.Close() })
+		lease := hold(t, newLocks(t, rdb, holdfast.WithTTL(longTTL)), "{ro}lock")
+		cluster.Failover(cluster.NodeFor("{ro}"))
+		if _, err := lease.TxPipelined(t.Context(), increment("{ro}items")); err != nil {
+			t.Error(err)
+		}
+	})
 }

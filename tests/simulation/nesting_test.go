@@ -133,3 +133,30 @@ func TestNestedWorkHearsOfTheLossEvenIfItIsDetached(t *testing.T) {
 		w.wantError(err, holdfast.ErrLost, "deleted")
 	})
 }
+
+func TestReentrantCallThatOutlivesItsLeaseReportsTheLoss(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		h := w.newHost()
+		var inner *call[struct{}]
+		w.under(h, func(ctx context.Context, _ *holdfast.Lease) {
+			inner = w.run(func() error {
+				return h.Do(context.WithoutCancel(ctx), "job", func(ctx context.Context, _ *holdfast.Lease) error {
+					<-ctx.Done()
+					return nil
+				}, holdfast.Reentrant())
+			})
+		})
+		w.wantError(errOf(inner.result(w)), holdfast.ErrLost, "has ended")
+	})
+}
+
+func TestReentrantLeaseCountsOnceAgainstASemaphore(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		h, two := w.newHost(), holdfast.Semaphore(2)
+		w.must(h.Do(w.Context(), "job", func(ctx context.Context, _ *holdfast.Lease) error {
+			return h.Do(ctx, "job", func(ctx context.Context, _ *holdfast.Lease) error {
+				return h.Do(ctx, "job", nothing, two) // one permit of two is out
+			}, two, holdfast.Reentrant())
+		}, two))
+	})
+}

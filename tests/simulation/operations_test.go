@@ -196,3 +196,33 @@ func TestTokenOfAShareResumesAndReleases(t *testing.T) {
 		})
 	}
 }
+
+func TestEvictionIsPushedAfterTheSubscriptionHasFailed(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		h := w.newHost(holdfast.WithTTL(time.Hour), holdfast.WithAutoRenew(false))
+		lease := w.hold(h, "job")
+		w.pass(5 * time.Second)
+		h.link.CutSubscribers()
+		w.pass(time.Minute)
+		w.must(w.newHost().ForceRelease(w.Context(), "job"))
+		began := w.now()
+		if <-lease.Context().Done(); w.now()-began > time.Second {
+			w.Errorf("it learned after %s: %v", w.now()-began, lease.Err())
+		}
+	})
+}
+
+func TestEvictionIsPushedAfterASecondHandleHasEnded(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		h := w.newHost(holdfast.WithTTL(time.Hour))
+		lease := w.hold(h, "job")
+		_, err := h.Resume(w.Context(), "job", lease.Token(), holdfast.WithMaxHold(2*time.Second))
+		w.must(err)
+		w.pass(30 * time.Minute)
+		w.must(w.newHost().Revoke(w.Context(), "job"))
+		began := w.now()
+		if <-lease.Context().Done(); w.now()-began > time.Second {
+			w.Errorf("it learned after %s", w.now()-began)
+		}
+	})
+}

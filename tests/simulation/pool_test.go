@@ -2,6 +2,7 @@ package simulation
 
 import (
 	"context"
+	"slices"
 	"testing"
 	"time"
 
@@ -167,5 +168,35 @@ func TestPollerTakesNoPlaceAndKeepsToItsInterval(t *testing.T) {
 		}
 		w.must(lease.Release(w.Context()))
 		waiter.succeeded(w)
+	})
+}
+
+func TestPoolKeepsANameThroughItsOutage(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		h, other := w.newHost(), w.newHost()
+		w.hold(other, "a")
+		b := w.hold(other, "b")
+		waiter := w.acquireAny(h, []string{"a", "b"})
+		down := h.link.Reject(func(args []string) bool { return slices.Contains(args, "b") }, "CLUSTERDOWN Hash slot not served")
+		w.pass(30 * time.Second)
+		down.Lift()
+		w.must(b.Release(w.Context()))
+		if w.pass(5 * time.Minute); !waiter.returned() {
+			w.Error("b has been free for five minutes, and AcquireAny has neither taken it nor failed")
+		}
+	})
+}
+
+func TestPoolGivesUpWhenNoNameIsAnswered(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		h, other := w.newHost(), w.newHost()
+		w.hold(other, "a")
+		w.hold(other, "b")
+		waiter := w.acquireAny(h, []string{"a", "b"})
+		h.link.Reject(testenv.Script, "CLUSTERDOWN Hash slot not served")
+		if w.pass(30 * time.Second); !waiter.returned() {
+			w.Fatal("it still waits")
+		}
+		w.wantError(errOf(waiter.result(w)), holdfast.ErrUnavailable, "CLUSTERDOWN")
 	})
 }

@@ -104,3 +104,56 @@ func TestRunThatShutdownCutsShortIsNoSuccess(t *testing.T) {
 		}
 	})
 }
+
+func (w *world) taken(names []string) (count int) {
+	for _, name := range names {
+		if w.servers[0].Exists(name) {
+			count++
+		}
+	}
+	return count
+}
+
+func TestShutdownUndoesGrantsThatAreOnTheirWay(t *testing.T) {
+	names := numbered(20)
+	for kind, c := range map[string]struct {
+		after time.Duration
+		call  func(*world, *host) error
+	}{
+		"Do":         {5 * time.Millisecond, func(w *world, h *host) error { return h.Do(w.Context(), names[0], nothing) }},
+		"AcquireAny": {5 * time.Millisecond, func(w *world, h *host) error { return errOf(h.AcquireAny(w.Context(), names)) }},
+		"AcquireAll": {25 * time.Millisecond, func(w *world, h *host) error { return errOf(h.AcquireAll(w.Context(), names)) }},
+	} {
+		t.Run(kind, func(t *testing.T) {
+			simulate(t, 1, func(w *world) {
+				h := w.newHost()
+				w.warmUp(h)
+				h.link.Distance(10 * time.Millisecond)
+				call := w.run(func() error { return c.call(w, h) })
+				w.pass(c.after)
+				w.must(h.Shutdown(w.Context()))
+				atReturn := w.taken(names)
+				w.must(h.rdb.Close())
+				w.wantError(errOf(call.result(w)), holdfast.ErrClosed, "closed")
+				w.pass(10 * time.Second)
+				if later := w.taken(names); atReturn+later > 0 {
+					w.Errorf("%d locks were taken when Shutdown returned, and %d still are 10s later", atReturn, later)
+				}
+			})
+		})
+	}
+}
+
+func TestShutdownEndsAReentrantCall(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		h := w.newHost()
+		lease := w.hold(h, "job")
+		w.run(func() error {
+			defer lease.Release(w.Context())
+			return h.Do(lease.Context(), "job", func(ctx context.Context, _ *holdfast.Lease) error { <-ctx.Done(); return nil }, holdfast.Reentrant())
+		})
+		ctx, cancel := context.WithTimeout(w.Context(), time.Minute)
+		defer cancel()
+		w.must(h.Shutdown(ctx))
+	})
+}

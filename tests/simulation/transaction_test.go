@@ -64,12 +64,12 @@ func transfer(w *world, h *host, d dice, ttl time.Duration) error {
 	defer func() { _ = lease.Release(ctx) }()
 	from, _ := h.rdb.Get(ctx, "from").Int64()
 	to, _ := h.rdb.Get(ctx, "to").Int64()
-	switch step, pause := pick(d, "", "", "work", "watch", "mget", "multi", "exec", "reply"), ttl/2+d.upTo(ttl); step {
+	switch step, pause := pick(d, "", "", "work", "watch", "mget", "exists", "incr", "reply"), ttl/2+d.upTo(ttl); step {
 	case "":
 	case "work":
 		time.Sleep(pause)
 	case "reply":
-		defer h.link.DropReply(testenv.Command("exec")).Lift()
+		defer h.link.DropReply(testenv.Commit()).Lift()
 	default:
 		time.AfterFunc(pause, h.link.HoldRequests(testenv.First(1, testenv.Command(step))).Lift)
 	}
@@ -78,4 +78,17 @@ func transfer(w *world, h *host, d dice, ttl time.Duration) error {
 		return tx.Incr(ctx, "transfers").Err()
 	})
 	return err
+}
+
+func TestTransactionsLeaveTimeForTheRenewalOfALeaseWithALongGrace(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		h := w.newHost()
+		w.warmUp(h)
+		lease := w.hold(h, "job", holdfast.WithTTL(time.Second), holdfast.WithGrace(450*time.Millisecond))
+		h.link.Distance(50 * time.Millisecond)
+		for w.now() < 20*time.Second {
+			time.Sleep(7 * time.Millisecond)
+			w.must(errOf(lease.TxPipelined(w.Context(), func(p redis.Pipeliner) error { return p.Incr(w.Context(), "n").Err() })))
+		}
+	})
 }
