@@ -1,6 +1,6 @@
 module github.com/holdfast-go/holdfast
 
-go 1.26.0
+go 1.25.0
 
 require (
 	github.com/alicebob/miniredis/v2 v2.40.0
@@ -9,8 +9,8 @@ require (
 	github.com/mattn/go-runewidth v0.0.15
 	github.com/redis/go-redis/v9 v9.22.0
 	github.com/rogpeppe/go-internal v1.14.1
-	github.com/spf13/cobra v1.10.0
-	github.com/spf13/pflag v1.0.8
+	github.com/spf13/cobra v1.7.0
+	github.com/spf13/pflag v1.0.7
 	go.uber.org/goleak v1.3.0
 	golang.org/x/sys v0.30.0
 	golang.org/x/term v0.1.0
@@ -19,7 +19,7 @@ require (
 
 require (
 	github.com/cespare/xxhash/v2 v2.3.0 // indirect
-	github.com/cpuguy83/go-md2man/v2 v2.0.6 // indirect
+	github.com/cpuguy83/go-md2man/v2 v2.0.2 // indirect
 	github.com/inconshreveable/mousetrap v1.1.0 // indirect
 	github.com/kr/text v0.2.0 // indirect
 	github.com/rivo/uniseg v0.2.0 // indirect

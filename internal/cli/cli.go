@@ -7,6 +7,7 @@ import (
 
 	"github.com/redis/go-redis/v9/logging"
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/holdfast-go/holdfast/internal/process"
 )
@@ -38,7 +39,6 @@ A duration is seconds, as in 1.5, or has a unit, as in 1500ms, 5min, 1h30m or 7d
 		SilenceUsage:      true,
 		DisableAutoGenTag: true,
 	}
-	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
 	cobra.EnableCommandSorting = false
 	root.AddCommand(
 		newRun(), newLead(), newAcquire(), newRenew(), newRelease(),
@@ -46,7 +46,20 @@ A duration is seconds, as in 1.5, or has a unit, as in 1500ms, 5min, 1h30m or 7d
 		newServe(), newDemo(), newDemoWorker(), newMan(),
 	)
 	setUpHelp(root)
+	for _, cmd := range root.Commands() {
+		completeNoFiles(cmd)
+	}
 	return root
+}
+
+// completeNoFiles covers the operands and flags that have no completion of their own.
+func completeNoFiles(cmd *cobra.Command) {
+	if cmd.ValidArgsFunction == nil {
+		cmd.ValidArgsFunction = cobra.NoFileCompletions
+	}
+	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
+		_ = cmd.RegisterFlagCompletionFunc(flag.Name, cobra.NoFileCompletions) // refused if it has one
+	})
 }
 
 // operands requires exactly the named arguments.

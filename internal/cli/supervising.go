@@ -27,7 +27,7 @@ type supervising struct {
 }
 
 func (c *supervising) registerSupervising(cmd *cobra.Command) {
-	cmd.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveDefault)
+	cmd.ValidArgsFunction = cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault) // file names
 	c.flags = cmd.Flags()
 	c.flags.SetInterspersed(false)
 	c.flags.StringVarP(&c.shellText, "command", "c", "", "run this `text` with $SHELL -c")
