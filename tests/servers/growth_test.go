@@ -33,8 +33,8 @@ func queueCrowd(t *testing.T, server *testenv.Server, locks *holdfast.Client, op
 	return func() []*holdfast.Lease { wg.Wait(); return leases }
 }
 
+// These tests run alone, since their crowds would starve the goroutines of any other.
 func TestNoScriptIsLongHoweverManyShareALock(t *testing.T) {
-	t.Parallel()
 	for name, option := range map[string]func(int) holdfast.Option{
 		"readers":                 func(int) holdfast.Option { return holdfast.Shared() },
 		"a limit for each holder": func(i int) holdfast.Option { return holdfast.Semaphore(crowd + i) },
@@ -69,7 +69,6 @@ func TestNoScriptIsLongHoweverManyShareALock(t *testing.T) {
 }
 
 func TestNoScriptIsLongHoweverManyHaveDied(t *testing.T) {
-	t.Parallel()
 	ctx, server := t.Context(), testenv.NewServer(t)
 	locks, direct := newLocks(t, server.Client(), holdfast.WithTTL(longTTL)), server.Client()
 	queueDead := func(option holdfast.Option) {

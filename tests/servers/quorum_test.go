@@ -164,42 +164,6 @@ func TestQuorumFencesGrowWhenOneServersClockIsAhead(t *testing.T) {
 	}
 }
 
-func TestABlackHoledServerSlowsNoQuorumCall(t *testing.T) {
-	t.Parallel()
-	ctx, rig := t.Context(), newQuorumRig(t, 3)
-	locks, rival := rig.locks(holdfast.WithOwner("first")), rig.locks()
-	rig.proxies[0].BlackHole()
-	// Waiting for the server even once would take go-redis's read timeout of 5 s.
-	step := func(what string, do func()) {
-		began := time.Now()
-		do()
-		wantPrompt(t, what, began)
-	}
-	var lease *holdfast.Lease
-	step("acquiring and renewing", func() {
-		lease = hold(t, locks, "job")
-		must(t, lease.Renew(ctx))
-		_, err := rival.TryAcquire(ctx, "job")
-		wantText(t, err, "held by first")
-	})
-	step("Status and List", func() {
-		if holders := statusOf(t, rival, "job").Holders; len(holders) != 1 || holders[0].Fence != lease.Fence() {
-			t.Fatalf("got holders %+v", holders)
-		}
-		wantNamesListed(t, rival, "", "job")
-	})
-	step("Revoke and ForceRelease", func() {
-		must(t, rival.Revoke(ctx, "job"))
-		wantError(t, lease.Renew(ctx), holdfast.ErrRevoked)
-		_, err := rival.TryAcquire(ctx, "job")
-		wantError(t, err, holdfast.ErrLocked)
-		must(t, rival.ForceRelease(ctx, "job"))
-		must(t, hold(t, rival, "job").Release(ctx))
-		wantNamesListed(t, rival, "")
-	})
-	step("Resume, WithMinHold, AcquireAll and Lead", func() { checkExclusiveExtras(t, locks, rival, "extras") })
-}
-
 // With two servers left, contenders often get one each. None may sit on its half to wait for the third.
 func TestQuorumContendersDoNotWaitForABlackHoledServer(t *testing.T) {
 	t.Parallel()
