@@ -146,7 +146,7 @@ func ExampleClient_Lead() {
 	schedule := func(ctx context.Context) error {
 		close(leading)
 		<-ctx.Done()
-		return nil
+		return ctx.Err()
 	}
 	go func() {
 		err := locks.Lead(ctx, "scheduler", func(ctx context.Context, _ *holdfast.Lease) error {
@@ -167,7 +167,7 @@ func ExampleClient_Lead() {
 	fmt.Println("stopped:", <-stopped)
 	// Output:
 	// the leader is 10.0.0.7:8080
-	// stopped: <nil>
+	// stopped: context canceled
 }
 
 func ExampleClient_Watch() {

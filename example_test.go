@@ -60,8 +60,9 @@ func Example_perUserLock() {
 	defer locks.Close()
 
 	checkOut := func(ctx context.Context, userID string) error {
-		fmt.Println("SETNX gets in:", rdb.SetNX(ctx, "lock:user:"+userID, "random", 0).Val())
-		return nil
+		got, err := rdb.SetNX(ctx, "lock:user:"+userID, "random", 0).Result()
+		fmt.Println("SETNX gets in:", got)
+		return err
 	}
 	err = locks.Do(ctx, "user:"+userID, func(ctx context.Context, _ *holdfast.Lease) error {
 		return checkOut(ctx, userID)

@@ -20,7 +20,7 @@ import (
 // A token may be long dead, so it never restores a lock that a server has lost. While a server recovers, Resume
 // gives [ErrRecovering] even if the lock is there.
 //
-// Handles that share a token are one holder: when one releases, the others hear only at their next renewal.
+// Handles that share a token are one holder: when one releases, the others find out only when they next renew.
 func (c *Client) Resume(ctx context.Context, name, token string, opts ...Option) (*Lease, error) {
 	key, parsed, err := c.parseGrant(name, token)
 	if err != nil {

@@ -24,7 +24,7 @@ func read(t *testing.T, path string) string {
 
 func pages() []string {
 	paths, _ := filepath.Glob("*.md")
-	return append(paths, "../README.md")
+	return append(paths, "../README.md", "../CONTRIBUTING.md")
 }
 
 func snippets(t *testing.T, page, language string) []string {
@@ -92,7 +92,7 @@ func TestLinksLeadSomewhere(t *testing.T) {
 			target, heading := filepath.Join(filepath.Dir(page), link[1]), strings.ReplaceAll(link[2], "-", " ")
 			if _, err := os.Stat(target); err != nil {
 				t.Errorf("%s: %v", page, err)
-			} else if heading != "" && !strings.Contains(strings.ToLower(read(t, target)), "# "+heading+"\n") {
+			} else if heading != "" && !strings.Contains(strings.ToLower(strings.ReplaceAll(read(t, target), ",", "")), "# "+heading+"\n") {
 				t.Errorf("%s: %s has no heading %q", page, target, heading)
 			}
 		}

@@ -26,7 +26,7 @@ func ExampleRun() {
 	consume := func(ctx context.Context, partition string) error {
 		owned <- partition
 		<-ctx.Done()
-		return nil
+		return ctx.Err()
 	}
 	go func() {
 		defer stop()

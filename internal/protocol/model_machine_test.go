@@ -120,6 +120,7 @@ func (m *lockMachine) acquire(t *rapid.T) {
 		request.Permits = rapid.IntRange(1, request.Limit).Draw(t, "permits")
 	case store.Exclusive:
 		request.Terms.MinHold = rapid.SampledFrom([]time.Duration{0, 0, 0, time.Hour}).Draw(t, "minimum hold")
+	case store.Shared:
 	}
 	m.requests = append(m.requests, request)
 	m.ask(t, request)

@@ -34,10 +34,11 @@ func (n *news) expectNext() int {
 // Hear takes a notice that cannot stand for the latest request's reply as a reason to ask again.
 func (n *news) Hear(answer store.Answer) {
 	n.mu.Lock()
-	switch latest := answer.Number == n.number; {
-	case answer.Verdict == store.Nudged, answer.Verdict == store.Evicted, answer.Verdict == store.HandedOff && !(latest && n.takesHandOff):
+	latest, handedOff := answer.Number == n.number, n.answered && n.answer.Verdict == store.HandedOff
+	switch {
+	case answer.Verdict == store.Nudged, answer.Verdict == store.Evicted, answer.Verdict == store.HandedOff && (!latest || !n.takesHandOff):
 		n.nudged = true
-	case latest && !(n.answered && n.answer.Verdict == store.HandedOff): // which may overtake the refusal
+	case latest && !handedOff: // a hand-off may overtake the refusal
 		n.answer, n.answered = answer, true
 	}
 	n.mu.Unlock()

@@ -3,6 +3,7 @@ package servers
 import (
 	"context"
 	"errors"
+	"strings"
 	"sync"
 	"testing"
 
@@ -103,3 +104,15 @@ func TestNoScriptIsLongHoweverManyHaveDied(t *testing.T) {
 }
 
 func errOf[T any](_ T, err error) error { return err }
+
+func TestAPrefixMayBeLong(t *testing.T) {
+	server, long := testenv.NewServer(t), holdfast.WithPrefix(strings.Repeat("p", 1<<16))
+	locks := newLocks(t, server.Client(), long)
+	lease := hold(t, locks, "job")
+	waiter := startWorker(t, func(ctx context.Context, _ leaseFunc) error {
+		return locks.Do(ctx, "job", func(context.Context, *holdfast.Lease) error { return nil })
+	})
+	awaitNotifiable(t, server.Client(), lease.Key(), 1)
+	must(t, lease.Release(t.Context()))
+	must(t, waiter.result(patience))
+}

@@ -35,13 +35,13 @@ func newQuorumRig(t *testing.T, size int) *quorumRig {
 	return rig
 }
 
-// locks returns a client whose TTL outlasts the test, unless opts say otherwise.
-func (r *quorumRig) locks(opts ...holdfast.ClientOption) *holdfast.Client {
+// locks returns a client whose TTL outlasts the test.
+func (r *quorumRig) locks() *holdfast.Client {
 	var clients []redis.UniversalClient
 	for _, proxy := range r.proxies {
 		clients = append(clients, proxy.Client())
 	}
-	locks, err := holdfast.NewQuorum(clients, append([]holdfast.ClientOption{holdfast.WithTTL(longTTL)}, opts...)...)
+	locks, err := holdfast.NewQuorum(clients, holdfast.WithTTL(longTTL))
 	must(r.t, err)
 	r.t.Cleanup(func() { must(r.t, locks.Close()) })
 	return locks

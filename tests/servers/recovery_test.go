@@ -25,12 +25,12 @@ func newRecovering(t *testing.T, rdb redis.UniversalClient, opts ...holdfast.Cli
 }
 
 // recoveringFor asks a new client with a long window, which must be refused. So no test has to wait for one.
-func recoveringFor(t *testing.T, rdb redis.UniversalClient, name string) (sinceStart time.Duration) {
+func recoveringFor(t *testing.T, rdb redis.UniversalClient) (sinceStart time.Duration) {
 	t.Helper()
 	locks := newLocks(t, rdb, holdfast.WithRecovery(longTTL))
-	_, err := locks.TryAcquire(t.Context(), name)
+	_, err := locks.TryAcquire(t.Context(), "job")
 	wantError(t, err, holdfast.ErrRecovering)
-	return longTTL - statusOf(t, locks, name).Recovering
+	return longTTL - statusOf(t, locks, "job").Recovering
 }
 
 // checkRecovery holds a lock in each mode under names that start with stem, and lets disaster strike. The server is
@@ -80,7 +80,7 @@ func TestRecovery(t *testing.T) {
 		server := testenv.NewServer(t)
 		checkRecovery(t, connectTo(server), "", func() {}, func() {
 			server.Restart()
-			recoveringFor(t, server.Client(), "job")
+			recoveringFor(t, server.Client())
 			server.Restart()
 		})
 	})
@@ -178,13 +178,13 @@ func TestOnlyAPromotionOrARestartBeginsAWindow(t *testing.T) {
 	}
 
 	began := time.Now()
-	if age := recoveringFor(t, replica.Client(), "job"); age > time.Since(began) {
+	if age := recoveringFor(t, replica.Client()); age > time.Since(began) {
 		t.Errorf("the promoted replica's window began %s ago", age)
 	}
 	primary.Follow(replica)
 	began = time.Now()
 	primary.Promote()
-	if age := recoveringFor(t, rdb, "job"); age > time.Since(began) {
+	if age := recoveringFor(t, rdb); age > time.Since(began) {
 		t.Errorf("the window of the primary that came back began %s ago", age)
 	}
 }
@@ -199,7 +199,7 @@ func TestPromotionIsNoticedWhenItsTraceHasBeenCleared(t *testing.T) {
 	began := time.Now()
 	server.Promote()
 	server.NewReplica()
-	if age := recoveringFor(t, server.Client(), "job"); age > time.Since(began) {
+	if age := recoveringFor(t, server.Client()); age > time.Since(began) {
 		t.Errorf("the window began %s ago", age)
 	}
 }
@@ -284,7 +284,7 @@ func TestClusterNoticesThePromotionOfAReplicaThatNeverSynced(t *testing.T) {
 		}
 		return false
 	})
-	if age := recoveringFor(t, c.Client(), "job"); age > time.Since(began) {
+	if age := recoveringFor(t, c.Client()); age > time.Since(began) {
 		t.Errorf("the window began %s ago", age)
 	}
 

@@ -18,7 +18,7 @@ func checkServiceCalls(t *testing.T, locks, rival *holdfast.Client, stem string)
 	t.Helper()
 	ctx, pool := t.Context(), []string{stem + "/x", stem + "/y"}
 	var next *worker
-	must(t, locks.DoAll(ctx, pool, func(ctx context.Context, group *holdfast.Group) error {
+	must(t, locks.DoAll(ctx, pool, func(ctx context.Context, _ *holdfast.Group) error {
 		next = startWorker(t, func(ctx context.Context, _ leaseFunc) error { return rival.DoAny(ctx, pool, nothing) })
 		awaitWaiters(t, locks, pool[1], 1)
 		return locks.Do(ctx, pool[0], func(ctx context.Context, lease *holdfast.Lease) error {

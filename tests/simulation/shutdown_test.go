@@ -149,7 +149,7 @@ func TestShutdownEndsAReentrantCall(t *testing.T) {
 		h := w.newHost()
 		lease := w.hold(h, "job")
 		w.run(func() error {
-			defer lease.Release(w.Context())
+			defer func() { w.must(lease.Release(w.Context())) }()
 			return h.Do(lease.Context(), "job", func(ctx context.Context, _ *holdfast.Lease) error { <-ctx.Done(); return nil }, holdfast.Reentrant())
 		})
 		ctx, cancel := context.WithTimeout(w.Context(), time.Minute)
