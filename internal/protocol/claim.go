@@ -109,7 +109,7 @@ func (c *Claim) End(ending store.Ending) (store.Standing, *store.Fault) {
 	}
 
 	standing, resent, fault := c.release(ending)
-	if overtakes && !again {
+	if overtakes {
 		c.releaseWhenSettled(ending)
 	}
 	if standing == store.Gone && (resent || again) {
