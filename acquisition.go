@@ -67,7 +67,7 @@ func (a *acquisition) plan(key string) waiting.Plan {
 
 func (a acquisition) announceWait(refusal *store.Refusal) {
 	a.contended = !refusal.Recovering
-	a.emit(a.ctx, Event{Kind: EventWaiting, Err: a.refused(refusal)})
+	a.emit(a.ctx, Event{Kind: EventWaiting, Err: a.refused(refusal, 0)})
 }
 
 func (a *acquisition) conclude(key string, outcome *waiting.Outcome) (*Lease, error) {
@@ -95,7 +95,7 @@ func (a *acquisition) grant(lease *Lease) bool {
 func (a *acquisition) explain(outcome *waiting.Outcome) error {
 	var heard error
 	if outcome.Refusal != nil {
-		heard = a.refused(outcome.Refusal)
+		heard = a.refused(outcome.Refusal, time.Since(outcome.RefusedAt))
 	} else if outcome.Fault != nil {
 		heard = failed("acquire", a.name, outcome.Fault)
 	}
@@ -113,9 +113,9 @@ func (a *acquisition) explain(outcome *waiting.Outcome) error {
 	}
 }
 
-func (a *acquisition) refused(refusal *store.Refusal) error {
+func (a *acquisition) refused(refusal *store.Refusal, age time.Duration) error {
 	if refusal.Recovering {
-		return recovering("acquire", a.name, refusal.Remaining)
+		return recovering("acquire", a.name, max(refusal.Remaining-age, time.Millisecond))
 	}
 	return &LockedError{Name: a.name, Owner: refusal.Owner, Remaining: refusal.Remaining, own: a.holdsItself}
 }

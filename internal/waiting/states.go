@@ -107,7 +107,7 @@ func (w *waiter) afterGrant(answer store.Answer, now time.Time) state {
 
 func (w *waiter) afterRefusal(refusal *store.Refusal, now time.Time) state {
 	first := !w.Refused
-	w.Refusal, w.Fault, w.failures = refusal, nil, 0
+	w.Refusal, w.RefusedAt, w.Fault, w.failures = refusal, now, nil, 0
 	w.Refused, w.Contended = true, w.Contended || !refusal.Recovering
 	if now.Sub(w.began) >= w.plan.Wait {
 		return finished

@@ -52,8 +52,9 @@ type Outcome struct {
 	// Interrupted says that the context ended or the room closed.
 	Interrupted bool
 	// Refusal or Fault is the last that was heard.
-	Refusal *store.Refusal
-	Fault   *store.Fault
+	Refusal   *store.Refusal
+	RefusedAt time.Time
+	Fault     *store.Fault
 	// Refused says that there has been a refusal, and Contended that one was for another holder's sake.
 	Refused, Contended bool
 }

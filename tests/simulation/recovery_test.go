@@ -318,3 +318,11 @@ func TestRevocationThatARestoreWouldUndoIsRefused(t *testing.T) {
 		w.wantError(lease.Renew(w.Context()), holdfast.ErrRevoked, "job")
 	})
 }
+
+func TestWaitThatEndsInTheWindowSaysWhatIsLeftOfIt(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		w.wipeAll()
+		_, err := w.newRecoveringHost().Acquire(w.Context(), "job", holdfast.WithWait(2*time.Second))
+		w.wantError(err, holdfast.ErrRecovering, "for 10s more")
+	})
+}
