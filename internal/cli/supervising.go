@@ -45,7 +45,7 @@ func (c *supervising) parse(cmd *cobra.Command, args []string) error {
 		return cmp.Or(refuseFlockOnly(c.flags), errors.New("NAME is missing"))
 	}
 	c.name, c.argv = args[0], args[1:]
-	if cmd.ArgsLenAtDash() < 0 || len(c.argv) > 0 && c.argv[0] == "--" {
+	if len(c.argv) > 0 && (cmd.ArgsLenAtDash() < 0 || c.argv[0] == "--") {
 		err := c.flags.Parse(c.argv)
 		if help, _ := c.flags.GetBool("help"); help {
 			return pflag.ErrHelp
