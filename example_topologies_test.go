@@ -19,7 +19,7 @@ func ExampleWithRecovery() {
 	defer scope.Close()
 	rdb := testenv.NewServer(&scope).Client()
 
-	locks, err := holdfast.New(rdb, holdfast.WithRecovery(20*time.Second))
+	locks, err := holdfast.New(rdb, holdfast.WithPrefix("lock:"), holdfast.WithRecovery(20*time.Second))
 	if err != nil {
 		log.Fatal(err)
 	}
