@@ -85,6 +85,7 @@ func (c *Cluster) Settle() {
 		for _, node := range c.Nodes {
 			view, _ := node.do(time.Second, "cluster", "nodes").Text()
 			if strings.Count(view, "master") != c.shards || strings.Count(view, "slave") != len(c.Nodes)-c.shards ||
+				strings.Contains(view, "slave -") || // a node that does not know a replica's primary refuses it its vote
 				strings.Contains(view, ",fail") || !node.says("cluster_state:ok", "cluster", "info") ||
 				!node.says("cluster_slots_ok:"+strconv.Itoa(slots), "cluster", "info") ||
 				!node.isPrimary() && !node.syncedWith(c.Partner(node)) {

@@ -187,8 +187,8 @@ func TestTransactionRunsNothingWhereMultiIsDenied(t *testing.T) {
 
 func TestTransactionFollowsItsSlot(t *testing.T) {
 	t.Parallel()
-	cluster := testenv.NewReplicatedCluster(t, calmCluster...)
 	t.Run("through a migration", func(t *testing.T) {
+		cluster := testenv.NewCluster(t, calmCluster...)
 		lease := hold(t, newLocks(t, cluster.Client(), holdfast.WithTTL(longTTL)), "{cart}lock")
 		migration := cluster.BeginMigration("{cart}")
 		migration.MoveAll()
@@ -202,6 +202,7 @@ func TestTransactionFollowsItsSlot(t *testing.T) {
 		}
 	})
 	t.Run("through a planned failover with ReadOnly", func(t *testing.T) {
+		cluster := testenv.NewReplicatedCluster(t, calmCluster...)
 		rdb := redis.NewClusterClient(&redis.ClusterOptions{Addrs: cluster.Addrs(), ReadOnly: true})
 		t.Cleanup(func() { rdb.Close() })
 		lease := hold(t, newLocks(t, rdb, holdfast.WithTTL(longTTL)), "{ro}lock")
