@@ -25,12 +25,18 @@ import (
 var (
 	duration = flag.Duration("chaos.for", 0, "inject faults into each topology for this long, not just until each has struck once")
 	recovery = flag.Bool("chaos.recovery", true, "false takes the option away from the topologies with recovery, to show what it prevents")
+	batch    = flag.Int("chaos.batch", 6, "how many mostly free names a worker takes at once; more give more grants")
 	seed     = flag.Uint64("chaos.seed", rand.Uint64(), "seed of the schedule")
 )
 
 const workers = 3
 
+// ttl is also the recovery window, and the unit of the faults' lengths.
+var ttl time.Duration
+
 func TestMain(m *testing.M) {
+	flag.DurationVar(&ttl, "chaos.ttl", time.Second, "TTL of the locks")
+	flag.Parse()
 	logging.Disable()
 	config, isWorker := os.LookupEnv(workerVariable)
 	if !isWorker {

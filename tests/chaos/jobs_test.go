@@ -17,7 +17,6 @@ import (
 )
 
 const (
-	ttl            = time.Second
 	semaphoreLimit = 3
 	onceWindow     = 100 * time.Millisecond
 )
@@ -122,8 +121,8 @@ func (r *runner) doImpatiently(ctx context.Context, h hold) error {
 // tryAcquire takes several mostly free names at the same time, so that requests travel in batches.
 func (r *runner) tryAcquire(ctx context.Context, h hold) error {
 	var wg sync.WaitGroup
-	for range 6 {
-		name, work := fmt.Sprint("item", r.IntN(24)), r.briefly()
+	for range *batch {
+		name, work := fmt.Sprint("item", r.IntN(4**batch)), r.briefly()
 		wg.Go(func() {
 			l, err := r.locks.TryAcquire(ctx, name)
 			if err == nil {

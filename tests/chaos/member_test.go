@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"os/exec"
@@ -51,7 +52,7 @@ func (m *member) start() error {
 	if err != nil {
 		return err
 	}
-	process := exec.Command(os.Args[0])
+	process := exec.Command(os.Args[0], fmt.Sprint("-chaos.ttl=", ttl), fmt.Sprint("-chaos.batch=", *batch))
 	process.Env = append(os.Environ(), workerVariable+"="+string(config), "GORACE=halt_on_error=1 atexit_sleep_ms=0")
 	process.Stderr = &m.stderr
 	stdin, stdinErr := process.StdinPipe()
