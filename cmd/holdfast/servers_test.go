@@ -174,3 +174,22 @@ func TestDemoFailsOnAServerThatLosesLocks(t *testing.T) {
 	})
 	demo.exits(70)
 }
+
+func TestForceSparesAForeignKeyThatComesAfterItHasLooked(t *testing.T) {
+	t.Parallel()
+	server := testenv.NewServer(t)
+	proxy, rdb := testenv.NewProxy(t, server.Addr()), server.Client()
+	start(t, server.Addr(), "acquire", "--ttl", "1h", "job").exits(0)
+	start(t, server.Addr(), "status", "job").exits(0) // loads the script, so that the first reply names the holder
+	look := proxy.HoldReplies(testenv.First(1, testenv.Script))
+	p := start(t, proxy.Addr(), "revoke", "--force", "job")
+	look.Wait()
+	if err := rdb.Set(t.Context(), "job", "foreign", 0).Err(); err != nil {
+		t.Fatal(err)
+	}
+	look.Lift()
+	<-p.ended // its code depends on whether it looked again meanwhile
+	if value := rdb.Get(t.Context(), "job").Val(); value != "foreign" {
+		t.Errorf("the key holds %q", value)
+	}
+}
