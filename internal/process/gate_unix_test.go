@@ -70,3 +70,30 @@ func TestRunsFollowEachOtherAndLeaveNoChild(t *testing.T) {
 		}
 	}
 }
+
+// renewedLease has been renewed just after its first Expiry, as while a watchdog is slow to start.
+type renewedLease struct{ asked bool }
+
+func (*renewedLease) Context() context.Context { return context.Background() }
+
+func (l *renewedLease) Expiry() time.Time {
+	if !l.asked {
+		l.asked = true
+		return time.Now()
+	}
+	return time.Now().Add(time.Hour)
+}
+
+func TestDeadlineThatPassesBeforeTheStartIsNotHeldAgainstARenewedLease(t *testing.T) {
+	cmd, ran := touching(t)
+	if result, err := Run(&renewedLease{}, cmd); err != nil || result.Code != 0 || !ran() {
+		t.Errorf("ran %v, exit code %d, error %v", ran(), result.Code, err)
+	}
+}
+
+func TestKillAtTheDeadlineIsReported(t *testing.T) {
+	_, err := Run(fixedLease(time.Now().Add(200*time.Millisecond)), Command{Path: defaultShell, Args: []string{"sh", "-c", "sleep 90"}})
+	if !errors.Is(err, errOverdue) {
+		t.Errorf("got error %v", err)
+	}
+}

@@ -39,6 +39,7 @@ type report struct {
 	Failure   string // why the gate could not be started
 	Group     group
 	StoppedBy syscall.Signal // not zero if the command has just stopped
+	Killed    bool           // the deadline came before the command's end
 	Ended     bool
 	Status    syscall.WaitStatus // how the command ended
 	Leftovers Fate

@@ -17,7 +17,10 @@ const maxKillLead = 250 * time.Millisecond
 // relayedSignals mean something only to the command. Go would swallow them.
 var relayedSignals = []os.Signal{syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGALRM, syscall.SIGWINCH}
 
-var errUnwatched = errors.New("the watchdog process ended, so the command was killed")
+var (
+	errUnwatched = errors.New("the watchdog process ended, so the command was killed")
+	errOverdue   = errors.New("the watchdog process was not told of a renewal in time, so it killed the command")
+)
 
 // supervisor is the state of one Run. Only Run's goroutine touches it.
 type supervisor struct {
@@ -58,6 +61,9 @@ func Run(lease Lease, cmd Command) (Result, error) {
 	}
 	s.result.Leftovers = s.known.Leftovers
 	s.result.hadTerminal = s.terminal.close(err != nil || s.result.Code > 128)
+	if err == nil && s.known.Killed && s.killBy.IsZero() {
+		err = errOverdue
+	}
 	return s.result, err
 }
 
@@ -109,6 +115,7 @@ func (s *supervisor) learn(r report) {
 	case before.Group == 0:
 		signalGroup := func(sig syscall.Signal) { s.watchdog.send(order{Signal: sig, To: toGroup}) }
 		s.terminal = openTerminal(r.Group, signalGroup, s.cmd.Suspending)
+		s.sendDeadline()
 		s.watchdog.send(order{OpenGate: true})
 	case r.StoppedBy != 0:
 		s.terminal.commandStopped(r.StoppedBy)

@@ -20,6 +20,7 @@ type watchdog struct {
 	family    family
 	gate      *os.File
 	deadline  time.Duration // as a reading of uptime
+	armed     bool          // from the order to open the gate on; until then there is no work to kill
 	overdue   bool          // the deadline has been enforced
 	leftovers Fate
 	report    report
@@ -78,7 +79,7 @@ func (w *watchdog) watch(orders <-chan order, children <-chan os.Signal) {
 
 func (w *watchdog) nap() time.Duration {
 	nap := clockCheck
-	if !w.overdue { // else we only wait for a command that cannot be killed
+	if w.armed && !w.overdue { // once overdue, we only wait for a command that cannot be killed
 		nap = min(nap, w.deadline-uptime())
 	}
 	if w.family.ended() { // nothing announces that a leftover has called setsid
@@ -90,7 +91,7 @@ func (w *watchdog) nap() time.Duration {
 func (w *watchdog) obey(o order) {
 	switch {
 	case o.OpenGate:
-		if uptime() < w.deadline {
+		if w.armed = true; uptime() < w.deadline {
 			_, _ = w.gate.Write([]byte{0}) // fails if a signal has ended the gate
 		}
 	case o.Deadline != 0:
@@ -116,9 +117,11 @@ func (w *watchdog) signalFamily(sig syscall.Signal) {
 func (w *watchdog) check() {
 	f, before := &w.family, w.report
 	f.reap()
-	if w.overdue = uptime() >= w.deadline; w.overdue {
+	if w.overdue = w.armed && uptime() >= w.deadline; w.overdue {
 		if f.ended() {
 			w.signalFamily(syscall.SIGKILL)
+		} else {
+			w.report.Killed = true
 		}
 		if !f.kill() && f.ended() { // else the survivor may be the command, which we wait for
 			w.leftovers = Survived
