@@ -71,14 +71,18 @@ func TestRunsFollowEachOtherAndLeaveNoChild(t *testing.T) {
 	}
 }
 
-// renewedLease has been renewed just after its first Expiry, as while a watchdog is slow to start.
-type renewedLease struct{ asked bool }
+// renewedLease gives a watchdog that is still starting a deadline that has passed, and is renewed after that.
+type renewedLease struct {
+	moved chan struct{}
+	asked bool
+}
 
 func (*renewedLease) Context() context.Context { return context.Background() }
 
 func (l *renewedLease) Expiry() time.Time {
-	if !l.asked {
-		l.asked = true
+	early := !l.asked && len(l.moved) == 0 // for the move, and not yet for the gate
+	l.asked = true
+	if early {
 		return time.Now()
 	}
 	return time.Now().Add(time.Hour)
@@ -86,7 +90,10 @@ func (l *renewedLease) Expiry() time.Time {
 
 func TestDeadlineThatPassesBeforeTheStartIsNotHeldAgainstARenewedLease(t *testing.T) {
 	cmd, ran := touching(t)
-	if result, err := Run(&renewedLease{}, cmd); err != nil || result.Code != 0 || !ran() {
+	lease := &renewedLease{moved: make(chan struct{}, 1)}
+	lease.moved <- struct{}{}
+	cmd.ExpiryMoved = lease.moved
+	if result, err := Run(lease, cmd); err != nil || result.Code != 0 || !ran() {
 		t.Errorf("ran %v, exit code %d, error %v", ran(), result.Code, err)
 	}
 }

@@ -12,9 +12,8 @@ import (
 // launch is the supervisor's first message. In the watchdog's arguments, the
 // command would make it a match for a "pkill -f" that is meant for the command.
 type launch struct {
-	Path     string
-	Args     []string
-	Deadline time.Duration
+	Path string
+	Args []string
 }
 
 // order is any later message to the watchdog. It has one of its parts.
@@ -55,7 +54,7 @@ type link struct {
 	reports <-chan report // closed when the watchdog is dead
 }
 
-func startWatchdog(cmd Command, deadline time.Time) (*link, error) {
+func startWatchdog(cmd Command) (*link, error) {
 	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
 	if err != nil {
 		return nil, err
@@ -68,7 +67,7 @@ func startWatchdog(cmd Command, deadline time.Time) (*link, error) {
 		return nil, err
 	}
 	l := &link{pid: pid, socket: ours, orders: gob.NewEncoder(ours), reports: receive[report](gob.NewDecoder(ours))}
-	_ = l.orders.Encode(launch{Path: cmd.Path, Args: cmd.Args, Deadline: asUptime(deadline)}) // see send
+	_ = l.orders.Encode(launch{Path: cmd.Path, Args: cmd.Args}) // see send
 	return l, nil
 }
 

@@ -49,7 +49,7 @@ func Run(lease Lease, cmd Command) (Result, error) {
 
 	s := &supervisor{cmd: cmd, lease: lease}
 	var err error
-	if s.watchdog, err = startWatchdog(cmd, s.deadline()); err != nil {
+	if s.watchdog, err = startWatchdog(cmd); err != nil {
 		return Result{}, fmt.Errorf("cannot start the watchdog: %w", err)
 	}
 	if err = s.supervise(children); err == nil {

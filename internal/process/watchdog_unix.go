@@ -48,7 +48,7 @@ func runWatchdog(supervisor *os.File) {
 		_ = out.Encode(report{Failure: err.Error()})
 		return
 	}
-	w := &watchdog{family: family{group: g}, gate: gate, deadline: cmd.Deadline, report: report{Group: g}, outbox: make(chan report, 1)}
+	w := &watchdog{family: family{group: g}, gate: gate, report: report{Group: g}, outbox: make(chan report, 1)}
 	go func() {
 		for r := range w.outbox {
 			_ = out.Encode(r) // the end of the orders shows a dead supervisor
