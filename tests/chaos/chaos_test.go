@@ -36,7 +36,6 @@ var ttl time.Duration
 
 func TestMain(m *testing.M) {
 	flag.DurationVar(&ttl, "chaos.ttl", time.Second, "TTL of the locks")
-	flag.Parse()
 	logging.Disable()
 	config, isWorker := os.LookupEnv(workerVariable)
 	if !isWorker {
@@ -96,7 +95,7 @@ func newRun(t *testing.T, d deployment, dice dice) *run {
 		r.inspectors = append(r.inspectors, server.Client())
 	}
 	for i := range workers {
-		config := workerConfig{clientConfig: d.clientConfig, Worker: i, Seed: dice.Uint64(), Store: storeAddr}
+		config := workerConfig{clientConfig: d.clientConfig, Worker: i, Seed: dice.Uint64(), Store: storeAddr, TTL: ttl, Batch: *batch}
 		r.members = append(r.members, newMember(t, config, d.servers, r.history))
 	}
 	return r

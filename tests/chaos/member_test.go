@@ -6,7 +6,6 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"os"
 	"os/exec"
@@ -52,7 +51,7 @@ func (m *member) start() error {
 	if err != nil {
 		return err
 	}
-	process := exec.Command(os.Args[0], fmt.Sprint("-chaos.ttl=", ttl), fmt.Sprint("-chaos.batch=", *batch))
+	process := exec.Command(os.Args[0])
 	process.Env = append(os.Environ(), workerVariable+"="+string(config), "GORACE=halt_on_error=1 atexit_sleep_ms=0")
 	process.Stderr = &m.stderr
 	stdin, stdinErr := process.StdinPipe()

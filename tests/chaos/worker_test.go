@@ -10,6 +10,7 @@ import (
 	"net"
 	"os"
 	"sync"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -42,6 +43,8 @@ type workerConfig struct {
 	Worker int
 	Seed   uint64
 	Store  string
+	TTL    time.Duration
+	Batch  int
 	Routes map[string]string // from a server's address to this worker's proxy for it
 }
 
@@ -51,6 +54,7 @@ func runWorker(configJSON string) error {
 	if err := json.Unmarshal([]byte(configJSON), &config); err != nil {
 		return err
 	}
+	ttl, *batch = config.TTL, config.Batch
 	var outputMu sync.Mutex
 	w := witness{config.Worker, openStore(config.Store), func(r report) {
 		outputMu.Lock()
