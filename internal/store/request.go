@@ -21,6 +21,13 @@ const (
 	MaxPlace = 20 * time.Second
 )
 
+const (
+	// DefaultTTL is that of the library and of the command.
+	DefaultTTL = 20 * time.Second
+	// DefaultRecovery is the recovery window. It is as long, so that a lease with the default TTL never outlasts it.
+	DefaultRecovery = DefaultTTL
+)
+
 // MaxReplicaWait is the longest that one request waits for replicas.
 const MaxReplicaWait = time.Second
 

@@ -6,6 +6,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/holdfast-go/holdfast/internal/retry"
 	"github.com/holdfast-go/holdfast/internal/store"
 )
 
@@ -13,14 +14,14 @@ import (
 // valuePrefix. A page may be empty, and a key may come twice. Only that much of each value is read.
 func (t *Transport) Scan(ctx context.Context, glob, valuePrefix string) iter.Seq2[[]string, *store.Fault] {
 	return func(yield func([]string, *store.Fault) bool) {
-		primaries, err := interruptibly(ctx, func() ([]redis.UniversalClient, error) { return t.owners(ctx) })
+		primaries, err := retry.Interruptibly(ctx, func() ([]redis.UniversalClient, error) { return t.owners(ctx) })
 		if err != nil {
 			yield(nil, classify(err))
 			return
 		}
 		for _, primary := range primaries {
 			for cursor, more := uint64(0), true; more; {
-				p, err := interruptibly(ctx, func() (page, error) { return readPage(ctx, primary, cursor, glob, valuePrefix) })
+				p, err := retry.Interruptibly(ctx, func() (page, error) { return readPage(ctx, primary, cursor, glob, valuePrefix) })
 				if err != nil {
 					yield(nil, classify(err))
 				}
@@ -30,23 +31,6 @@ func (t *Transport) Scan(ctx context.Context, glob, valuePrefix string) iter.Seq
 				cursor, more = p.next, p.next != 0
 			}
 		}
-	}
-}
-
-// interruptibly returns when ctx ends, which a read in go-redis does not.
-func interruptibly[T any](ctx context.Context, read func() (T, error)) (T, error) {
-	var value, none T
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		value, err = read()
-		done <- err
-	}()
-	select {
-	case err := <-done:
-		return value, err
-	case <-ctx.Done():
-		return none, ctx.Err()
 	}
 }
 
