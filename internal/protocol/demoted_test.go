@@ -8,6 +8,8 @@ import (
 	"github.com/holdfast-go/holdfast/internal/transport"
 )
 
+// A demoted primary's data is stale. So it refuses no token and no restore, and confirms no release, no revocation
+// and no transaction that is called off.
 // Each script is asked about a grant that is not there, which it could answer without a write.
 func TestDemotedPrimaryGivesNoVerdictOnAMissingGrant(t *testing.T) {
 	t.Parallel()

@@ -18,6 +18,7 @@ func planFor(ttl time.Duration, change func(*Plan)) *Plan {
 	return p
 }
 
+// A message does not grant a replicated lease.
 func TestWhichPlansTakeAHandOff(t *testing.T) {
 	for name, test := range map[string]struct {
 		plan *Plan

@@ -34,6 +34,7 @@ func queueCrowd(t *testing.T, server *testenv.Server, locks *holdfast.Client, op
 	return func() []*holdfast.Lease { wg.Wait(); return leases }
 }
 
+// A script makes about 100 grants at most.
 // These tests run alone, since their crowds would starve the goroutines of any other.
 func TestNoScriptIsLongHoweverManyShareALock(t *testing.T) {
 	for name, option := range map[string]func(int) holdfast.Option{

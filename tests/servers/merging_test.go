@@ -71,6 +71,8 @@ func (h *proxyHook) intercept(ctx context.Context, cmd redis.Cmder) (handled boo
 	return h.elsewhere != nil
 }
 
+// Calls are merged only in one keyspace, whose proof has the form of a merged call. They are not merged on a node
+// that does not say what it is, nor on one of Valkey 9.0.0 or 9.0.1.
 func TestCallsAreMergedOnlyWhereThatIsSafe(t *testing.T) {
 	t.Parallel()
 	server, otherShard := testenv.NewServer(t), testenv.NewServer(t)

@@ -10,6 +10,7 @@ import (
 	"github.com/holdfast-go/holdfast/internal/testenv"
 )
 
+// go-redis resends no script.
 func TestReleaseWhoseReplyIsLostSparesTheSuccessor(t *testing.T) {
 	t.Parallel()
 	for name, lose := range map[string]func(*testenv.Proxy) *testenv.Rule{

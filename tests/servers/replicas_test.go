@@ -62,6 +62,7 @@ func TestTheWaitForReplicasStaysBelowTheReadTimeout(t *testing.T) {
 	})
 }
 
+// A demoted primary refuses no acquire and no renewal from stale data.
 func TestAnOldPrimaryIsNotTakenAtItsWord(t *testing.T) {
 	t.Parallel()
 	for name, demoted := range map[string]bool{"demoted": true, "unaware that it was replaced": false} {

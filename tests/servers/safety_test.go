@@ -7,6 +7,7 @@ import (
 	"github.com/holdfast-go/holdfast/internal/testenv"
 )
 
+// A hand-off starts with a write that allocates nothing.
 func TestFullServerReleasesALockThatHasAWaiter(t *testing.T) {
 	t.Parallel()
 	rdb := testenv.NewServer(t, "--maxmemory-policy", "noeviction").Client()

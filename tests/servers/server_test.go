@@ -59,6 +59,7 @@ func fillMemory(t *testing.T, rdb *redis.Client) {
 	wantText(t, rdb.Set(t.Context(), "one more", "", 0).Err(), "OOM")
 }
 
+// A release starts with a write that allocates nothing. A renewal allocates nothing.
 func TestFullServerKeepsHoldersAndRefusesNewcomers(t *testing.T) {
 	t.Parallel()
 	rdb := testenv.NewServer(t, "--maxmemory-policy", "noeviction").Client()

@@ -168,6 +168,7 @@ func (c *impatientConn) Read(data []byte) (int, error) {
 	return 0, &net.OpError{Op: "read", Net: "tcp", Err: os.ErrDeadlineExceeded}
 }
 
+// A transaction that is in doubt is called off.
 func TestLateExecCannotRunAfterTheCallHasReturned(t *testing.T) {
 	t.Parallel()
 	type scene struct {

@@ -24,6 +24,8 @@ func (w *world) newPatientHost() *host {
 	return w.newHost(holdfast.WithRecovery(3*time.Minute), holdfast.WithTTL(3*time.Minute))
 }
 
+// A release by force, by token or of a resumed lease writes the key ended. That key outlasts every handle, and a
+// restore looks at it.
 func TestReleaseThroughAnotherHandleSurvivesARestart(t *testing.T) {
 	for name, release := range map[string]func(w *world, other *host, token string){
 		"resumed": func(w *world, other *host, token string) {
@@ -50,6 +52,7 @@ func TestReleaseThroughAnotherHandleSurvivesARestart(t *testing.T) {
 	}
 }
 
+// The release of a lease whose token was handed out writes the key ended.
 func TestFirstHandlesReleaseIsFinalOnceItsTokenIsOut(t *testing.T) {
 	for mode, opts := range modes {
 		t.Run(string(mode), func(t *testing.T) {
@@ -67,6 +70,7 @@ func TestFirstHandlesReleaseIsFinalOnceItsTokenIsOut(t *testing.T) {
 	}
 }
 
+// A release writes the key ended also where the grant is missing. A merged restore looks at the key ended.
 func TestMergedRestoreLeavesOutAReleasedGrant(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		h := w.newRecoveringHost()
@@ -88,6 +92,7 @@ func TestMergedRestoreLeavesOutAReleasedGrant(t *testing.T) {
 	})
 }
 
+// A forced holder cannot restore its lock to write.
 func TestForcedHolderCannotWriteOverItsSuccessorAfterARestart(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		first, other := w.newPatientHost(), w.newPatientHost()
@@ -108,6 +113,7 @@ func TestForcedHolderCannotWriteOverItsSuccessorAfterARestart(t *testing.T) {
 	})
 }
 
+// The restore inside a release looks at the key ended.
 func TestReleaseOfAForcedLeaseRestoresNothing(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		h := w.newRecoveringHost()
@@ -120,6 +126,7 @@ func TestReleaseOfAForcedLeaseRestoresNothing(t *testing.T) {
 	})
 }
 
+// A quorum writes the key ended also without recovery.
 func TestQuorumDoesNotPutBackAReleasedGrant(t *testing.T) {
 	simulate(t, 3, func(w *world) {
 		first, other := w.newHost(holdfast.WithTTL(time.Hour)), w.newHost()
@@ -150,6 +157,7 @@ func (w *world) strandAPutBack(h *host) (*holdfast.Lease, *testenv.Rule) {
 	return lease, late
 }
 
+// A quorum's server does not put back a grant that is barred or has ended.
 func TestLatePutBackOfAQuorumTakesNothing(t *testing.T) {
 	for name, release := range map[string]func(*world) (late *testenv.Rule){
 		"released by its holder": func(w *world) *testenv.Rule {
@@ -176,6 +184,8 @@ func TestLatePutBackOfAQuorumTakesNothing(t *testing.T) {
 	}
 }
 
+// A quorum's server does not agree to a grant that has ended. A forced release writes the key ended also where it
+// frees nothing.
 func TestQuorumServerDoesNotAgreeToAForcedGrant(t *testing.T) {
 	simulate(t, 3, func(w *world) {
 		first, other := w.newHost(holdfast.WithTTL(time.Hour)), w.newHost()
@@ -196,6 +206,7 @@ func TestQuorumServerDoesNotAgreeToAForcedGrant(t *testing.T) {
 	})
 }
 
+// A release ends the client's other handles at once, however the token came to be known.
 func TestHandleFromTheKeysValueEndsWithTheFirst(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		h := w.newHost()
@@ -207,6 +218,7 @@ func TestHandleFromTheKeysValueEndsWithTheFirst(t *testing.T) {
 	})
 }
 
+// A release, forced or not, ends the client's other handles at once.
 func TestHandlesOnTheSameClientEndAtOnce(t *testing.T) {
 	onEachTopology(t, func(w *world) {
 		h := w.newHost(holdfast.WithTTL(time.Hour))
@@ -224,6 +236,7 @@ func TestHandlesOnTheSameClientEndAtOnce(t *testing.T) {
 	})
 }
 
+// A detached handle releases nothing.
 func TestDetachLeavesTheLockToWhoeverHasTheToken(t *testing.T) {
 	onEachTopology(t, func(w *world) {
 		h, events := w.newObservedHost()
@@ -252,6 +265,7 @@ func TestDetachLeavesTheLockToWhoeverHasTheToken(t *testing.T) {
 	})
 }
 
+// A huge token is refused by its length.
 func TestHugeTokenIsRefusedByItsLength(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		token := "hf1:h:" + strings.Repeat("A", 1<<20) + ":1:20000:0:me" // which is well formed

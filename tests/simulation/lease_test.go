@@ -62,6 +62,7 @@ func TestLeaseRenewsEveryThirdOfItsTTLUntilItsMaximumHold(t *testing.T) {
 	})
 }
 
+// A hundredth of the TTL is left for drift. A lease counts from when its request was sent.
 func TestLeaseCountsFromWhenItsRequestWasSent(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		h := w.newHost(holdfast.WithTTL(ttl))
@@ -110,6 +111,7 @@ func TestFixedLeaseIsExtendedOnlyByRenew(t *testing.T) {
 	})
 }
 
+// The context ends a grace before the expiry.
 func TestHolderWithBlockedRenewalsHearsFirstAndLeavesNoKey(t *testing.T) {
 	onEachTopology(t, func(w *world) {
 		h := w.newHost(holdfast.WithTTL(ttl))

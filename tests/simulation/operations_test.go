@@ -119,6 +119,7 @@ func TestExtendNeverShortensALock(t *testing.T) {
 	})
 }
 
+// A message does not grant a run-once lease.
 func TestZeroWindowSharesARunOnlyAmongThoseWhoWait(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		h := w.newHost()

@@ -83,6 +83,7 @@ func (w *world) offer(h *host, perSecond int, d time.Duration) int {
 	return int(granted.Load())
 }
 
+// A lane limits its requests in flight.
 func TestClientRecoversFromABurstOnALimitedLink(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		h := w.newMergingHost(holdfast.WithTTL(3 * time.Second))
@@ -99,6 +100,7 @@ func TestClientRecoversFromABurstOnALimitedLink(t *testing.T) {
 	})
 }
 
+// A lane that is behind puts off hopeless requests.
 func TestOverloadedLinkCarriesTheCallsThatCanStillBeGranted(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		h := w.newMergingHost()
@@ -138,6 +140,7 @@ func TestDeadConnectionDoesNotHoldUpALaneThatHasShrunk(t *testing.T) {
 	})
 }
 
+// A caller that leaves costs one release.
 func TestCallerThatLeavesCostsOneRelease(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		h := w.newHost()
@@ -155,6 +158,7 @@ func TestCallerThatLeavesCostsOneRelease(t *testing.T) {
 	})
 }
 
+// A request that has yet to leave is replaced.
 func TestRequestThatWaitsForItsTurnIsNotQueuedAgain(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		h := w.newHost()
@@ -174,6 +178,7 @@ func TestRequestThatWaitsForItsTurnIsNotQueuedAgain(t *testing.T) {
 	})
 }
 
+// Releases leave first.
 func TestReleaseLeavesAheadOfTheRequestsThatWait(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		h := w.newHost()
@@ -195,6 +200,7 @@ func TestReleaseLeavesAheadOfTheRequestsThatWait(t *testing.T) {
 	})
 }
 
+// Renewals keep connections of their own.
 func TestStalledRequestsLeaveAConnectionForRenewals(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		h := w.newHost()
@@ -210,6 +216,7 @@ func TestStalledRequestsLeaveAConnectionForRenewals(t *testing.T) {
 	})
 }
 
+// Time behind the client's other releases does not count against one.
 func TestShutdownOnASlowLinkLeavesNoLock(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		const count = 1000
@@ -237,6 +244,7 @@ func TestShutdownOnASlowLinkLeavesNoLock(t *testing.T) {
 	})
 }
 
+// Renewals are merged whatever their TTLs.
 func TestRenewalsAreMergedWhateverTheirTTLs(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		h := w.newMergingHost()
@@ -251,6 +259,7 @@ func TestRenewalsAreMergedWhateverTheirTTLs(t *testing.T) {
 	})
 }
 
+// In a known window a renewal starts with the restore.
 func TestRestoresInAKnownWindowAreMerged(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		h := w.newMergingHost(holdfast.WithRecovery(ttl))
@@ -268,6 +277,7 @@ func TestRestoresInAKnownWindowAreMerged(t *testing.T) {
 	})
 }
 
+// A pipeline spells a script out once.
 func TestScriptIsSpelledOutOnceInAPipeline(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		h := w.newMergingHost()
@@ -284,6 +294,7 @@ func TestScriptIsSpelledOutOnceInAPipeline(t *testing.T) {
 	})
 }
 
+// A busy watcher keeps only the newest reading.
 func TestBusyWatcherKeepsOnlyTheNewestReading(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		h := w.newHost(holdfast.WithTTL(time.Hour))

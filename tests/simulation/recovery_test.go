@@ -28,6 +28,7 @@ func (w *world) holders(h *host, name string) []holdfast.Holder {
 	return status.Holders
 }
 
+// A free exclusive lock is not granted in the window. No waiter has its turn in the window.
 func TestHolderCarriesOnThroughAWipeAndItsRivalWaits(t *testing.T) {
 	for mode, opts := range modes {
 		t.Run(string(mode), func(t *testing.T) {
@@ -80,6 +81,7 @@ func TestWaitersOutlastALongWindowAndKeepTheirOrder(t *testing.T) {
 	})
 }
 
+// A release hands nothing to the next waiter in the window. A release serves no queue in the window.
 func TestReleaseInTheWindowHandsNothingOn(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		h := w.newRecoveringHost()
@@ -201,6 +203,7 @@ func TestRestoreRaisesTheFenceKey(t *testing.T) {
 	})
 }
 
+// A bare token restores nothing. Nothing is restored outside the window.
 func TestNothingIsRestoredOutsideTheWindowOrFromABareToken(t *testing.T) {
 	onEachTopology(t, func(w *world) {
 		h := w.newRecoveringHost()
@@ -219,6 +222,7 @@ func TestNothingIsRestoredOutsideTheWindowOrFromABareToken(t *testing.T) {
 	})
 }
 
+// The release of a lease whose restore may be on its way writes the key ended.
 func TestRestoreThatArrivesAfterTheReleaseTakesNothing(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		h := w.newRecoveringHost()
@@ -272,6 +276,7 @@ func TestQuorumGrantsWhileAMinorityRecovers(t *testing.T) {
 	})
 }
 
+// No TTL is longer than the window.
 func TestTTLAboveTheWindowIsRefused(t *testing.T) {
 	onEachTopology(t, func(w *world) {
 		h := w.newHost(holdfast.WithRecovery(time.Second))
@@ -294,6 +299,7 @@ func TestTTLAboveTheWindowIsRefused(t *testing.T) {
 	})
 }
 
+// A lease whose time has run out restores nothing.
 func TestLeaseThatEndsDuringTheHandshakeRestoresNothing(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		h := w.newHost(holdfast.WithTTL(3*time.Second), holdfast.WithRecovery(3*time.Second))
@@ -308,6 +314,7 @@ func TestLeaseThatEndsDuringTheHandshakeRestoresNothing(t *testing.T) {
 	})
 }
 
+// Nothing is forced in the window.
 func TestRevocationThatARestoreWouldUndoIsRefused(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		lease, operator := w.hold(w.newRecoveringHost(), "job"), w.newRecoveringHost()

@@ -19,6 +19,8 @@ func (w *world) warmUp(h *host) {
 	w.pass(0)
 }
 
+// The server answers a barred id with void. An error counts as Redis's answer only in one of Redis's forms. A release
+// bars the id if a request's fate is unknown.
 func TestRequestThatArrivesAfterItsCallerHasLeftTakesNothing(t *testing.T) {
 	first := func() testenv.Match { return testenv.First(1, testenv.Script) }
 	for name, delay := range map[string]func(*testenv.Proxy) *testenv.Rule{

@@ -11,8 +11,9 @@ import (
 	"github.com/holdfast-go/holdfast/internal/testenv"
 )
 
-// Each test here is the case that one safety rule exists for, and fails without it: see tests/rules.
+// Each test here is the case that one safety rule exists for, and fails without it.
 
+// A lock's time runs on the server's clock.
 func TestServersOwnClockDecidesHowLongALockLasts(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		w.servers[0].SetTime(time.Now().Add(-time.Hour))
@@ -23,6 +24,7 @@ func TestServersOwnClockDecidesHowLongALockLasts(t *testing.T) {
 	})
 }
 
+// A renewal counts from when it was sent.
 func TestRenewalCountsFromWhenItWasSent(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		h := w.newHost(holdfast.WithTTL(ttl))
@@ -40,6 +42,7 @@ func TestRenewalCountsFromWhenItWasSent(t *testing.T) {
 	})
 }
 
+// The lease's timer ends it, whatever its requests do.
 func TestContextEndsAGraceBeforeTheExpiryThoughNothingIsDue(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		lease := w.hold(w.newHost(holdfast.WithTTL(ttl)), "job", holdfast.WithAutoRenew(false), holdfast.WithGrace(time.Second))
@@ -48,6 +51,7 @@ func TestContextEndsAGraceBeforeTheExpiryThoughNothingIsDue(t *testing.T) {
 	})
 }
 
+// A grant that was long on its way is not taken.
 func TestGrantWithTooLittleTimeLeftIsNotTaken(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		h := w.newHost(holdfast.WithTTL(time.Second))
@@ -62,6 +66,7 @@ func TestGrantWithTooLittleTimeLeftIsNotTaken(t *testing.T) {
 	})
 }
 
+// A message about an earlier request only causes a new request.
 func TestHandOffUnderAnEarlierRequestOnlyCausesANewOne(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		first := w.hold(w.newHost(), "job", holdfast.WithTTL(time.Hour))
@@ -78,6 +83,7 @@ func TestHandOffUnderAnEarlierRequestOnlyCausesANewOne(t *testing.T) {
 	})
 }
 
+// "Gone" after a resend is no loss.
 func TestReleaseThatIsResentIsNoLoss(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		h := w.newHost()
@@ -99,6 +105,7 @@ func (w *world) leaveBehindARequest(h *host) (late *testenv.Rule) {
 	return late
 }
 
+// A release bars the id while a request is unanswered.
 func TestReleaseThatOvertakesItsRequestBarsIt(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		h := w.newHost(holdfast.WithTTL(time.Hour))
@@ -111,6 +118,7 @@ func TestReleaseThatOvertakesItsRequestBarsIt(t *testing.T) {
 	})
 }
 
+// A request that takes the lock after its release is undone.
 func TestRequestThatOutlastsItsBarIsUndone(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		w.readTimeout = time.Minute
@@ -122,6 +130,7 @@ func TestRequestThatOutlastsItsBarIsUndone(t *testing.T) {
 	})
 }
 
+// The caller sweeps what a script has left undone.
 func TestReleaseAdmitsACrowdOfReadersAtOnce(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		h := w.newHost()
@@ -138,6 +147,7 @@ func TestReleaseAdmitsACrowdOfReadersAtOnce(t *testing.T) {
 	})
 }
 
+// A merged call grants nothing in the window. A script checks the server's replication id.
 func TestMergedCallGrantsNothingInTheWindow(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		h := w.newMergingHost(holdfast.WithRecovery(ttl))
@@ -154,6 +164,7 @@ func TestMergedCallGrantsNothingInTheWindow(t *testing.T) {
 	})
 }
 
+// A grant that a request finds in the window is void.
 func TestGrantThatARequestFindsInTheWindowIsVoid(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		first, second := w.newRecoveringHost(), w.newRecoveringHost()
@@ -173,6 +184,7 @@ func TestGrantThatARequestFindsInTheWindowIsVoid(t *testing.T) {
 	})
 }
 
+// The release of a lost lease restores nothing.
 func TestReleaseOfAnExpiredLeaseRestoresNothing(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		h := w.newRecoveringHost()

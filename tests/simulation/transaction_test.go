@@ -100,6 +100,7 @@ func countOnce(w *world, lease *holdfast.Lease) error {
 	return errOf(lease.TxPipelined(w.Context(), func(p redis.Pipeliner) error { return p.Incr(w.Context(), "n").Err() }))
 }
 
+// Calling a transaction off prolongs no lock.
 // A lease that has ended sends no renewal, so nothing else would touch its key.
 func TestLateExecIsCalledOffWithoutProlongingALeaseThatHasEnded(t *testing.T) {
 	simulate(t, 1, func(w *world) {
@@ -159,6 +160,7 @@ func TestTransactionIsNotSentOnceItsCallerHasLeft(t *testing.T) {
 	})
 }
 
+// Transactions wait their turn for a connection.
 // Each transaction keeps a connection for three round trips, so together they want far more than the pool has.
 func TestTransactionsOfManyHoldersCostNoLease(t *testing.T) {
 	const holders, ttl = 1000, 20 * time.Second

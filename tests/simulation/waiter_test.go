@@ -113,6 +113,7 @@ func TestHeadPollsAForeignHolderEvery40msAtLeast(t *testing.T) {
 	})
 }
 
+// A hand-off counts from when its request was sent.
 func TestHandOffCountsFromTheRequestThatItNames(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		first := w.hold(w.newHost(), "job", holdfast.WithTTL(time.Hour))
@@ -129,6 +130,7 @@ func TestHandOffCountsFromTheRequestThatItNames(t *testing.T) {
 	})
 }
 
+// A message does not grant a fixed lease. A message does not grant a lease of over 20 s.
 func TestHandOffOfAFixedOrLongLeaseIsConfirmed(t *testing.T) {
 	for _, option := range []holdfast.Option{holdfast.WithAutoRenew(false), holdfast.WithTTL(time.Minute)} {
 		simulate(t, 1, func(w *world) {

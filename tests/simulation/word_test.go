@@ -15,6 +15,7 @@ import (
 
 // Each test here is one interleaving in which a call could break a contract. The seeded programs look for the rest.
 
+// A run that was told to stop is no success.
 func TestOnceThatWasToldToStopIsNoSuccess(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		h := w.newHost()
@@ -33,6 +34,7 @@ func TestOnceThatWasToldToStopIsNoSuccess(t *testing.T) {
 	})
 }
 
+// A waiter counts only a run that it has waited for.
 func TestOlderRecordFromASnapshotIsNoNewSuccess(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		h := w.newHost()
@@ -49,6 +51,7 @@ func TestOlderRecordFromASnapshotIsNoNewSuccess(t *testing.T) {
 	})
 }
 
+// A nested call does not queue behind its own waiters.
 func TestNestedReadGoesAheadOfTheWriterThatWaitsForIt(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		h := w.newHost()
@@ -71,6 +74,7 @@ func TestNestedReadGoesAheadOfTheWriterThatWaitsForIt(t *testing.T) {
 	})
 }
 
+// A nested call that fits is granted at once. A lease that was granted out of turn lets nobody go ahead.
 func TestChainOfNestedReadsCannotStarveAWriter(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		h := w.newHost()
@@ -83,6 +87,7 @@ func TestChainOfNestedReadsCannotStarveAWriter(t *testing.T) {
 	})
 }
 
+// A nested call that does not fit waits ahead of the others.
 func TestNestedCallThatDoesNotFitWaitsAheadOfTheOthers(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		h := w.newHost()
@@ -99,6 +104,7 @@ func TestNestedCallThatDoesNotFitWaitsAheadOfTheOthers(t *testing.T) {
 	})
 }
 
+// A lease that was granted out of turn lets nobody go ahead, even if it was handed off or resumed.
 func TestLeaseThatWentAheadStaysOutOfTurn(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		h := w.newHost()
@@ -117,6 +123,7 @@ func TestLeaseThatWentAheadStaysOutOfTurn(t *testing.T) {
 	})
 }
 
+// No function starts on a lease that has ended.
 func TestWorkDoesNotStartOnALeaseThatAnObserverHasUsedUp(t *testing.T) {
 	for name, meddle := range map[string]func(*host, *holdfast.Lease){
 		"slow":     func(*host, *holdfast.Lease) { time.Sleep(2 * ttl) },
@@ -135,6 +142,7 @@ func TestWorkDoesNotStartOnALeaseThatAnObserverHasUsedUp(t *testing.T) {
 	}
 }
 
+// A function that starts during Shutdown is told to stop.
 func TestReentrantCallAfterShutdownHasBegunIsToldToStop(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		h := w.newHost()
@@ -147,6 +155,7 @@ func TestReentrantCallAfterShutdownHasBegunIsToldToStop(t *testing.T) {
 	})
 }
 
+// A lease checks its grant once it has subscribed.
 func TestYoungLeaseHearsOfItsRevocation(t *testing.T) {
 	onEachTopology(t, func(w *world) {
 		h, admin := w.newHost(holdfast.WithTTL(time.Hour)), w.newHost()
@@ -166,6 +175,7 @@ func TestYoungLeaseHearsOfItsRevocation(t *testing.T) {
 	})
 }
 
+// A lease checks its grant again after each new subscription.
 func TestRevocationDuringAnOutageIsHeardSoonAfterIt(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		h := w.newHost(holdfast.WithTTL(time.Hour))
@@ -182,6 +192,7 @@ func TestRevocationDuringAnOutageIsHeardSoonAfterIt(t *testing.T) {
 	})
 }
 
+// A crowd's revocation is one short message, and the holders that get it ask the server.
 func TestRevocationOfACrowdIsOneShortMessage(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		h := w.newHost(holdfast.WithTTL(time.Hour))
@@ -208,6 +219,8 @@ func TestRevocationOfACrowdIsOneShortMessage(t *testing.T) {
 	})
 }
 
+// A revocation in the window says that it may have missed a holder. A share that is missing in the window may yet
+// come back.
 func TestInTheWindowAHolderMayBeMissing(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		back, away, admin := w.newRecoveringHost(), w.newRecoveringHost(), w.newRecoveringHost()
@@ -226,6 +239,7 @@ func TestInTheWindowAHolderMayBeMissing(t *testing.T) {
 	})
 }
 
+// The default TTL fits a short window.
 func TestDefaultTTLFitsAShortWindow(t *testing.T) {
 	onEachTopology(t, func(w *world) {
 		w.hold(w.newHost(holdfast.WithRecovery(10*time.Second)), "job")
@@ -235,6 +249,7 @@ func TestDefaultTTLFitsAShortWindow(t *testing.T) {
 	})
 }
 
+// The tries of one call share one allowance.
 func TestManyTriesShareOneAllowance(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		h := w.newHost()
@@ -246,6 +261,7 @@ func TestManyTriesShareOneAllowance(t *testing.T) {
 	})
 }
 
+// A slot that migrates does not prolong a try.
 func TestTryKeepsToItsLimitWhileASlotMigrates(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		h := w.newHost()
@@ -255,6 +271,7 @@ func TestTryKeepsToItsLimitWhileASlotMigrates(t *testing.T) {
 	})
 }
 
+// Shutdown counts a lock whose release has failed. Shutdown tries a failed release again.
 func TestShutdownTriesAFailedReleaseAgain(t *testing.T) {
 	onEachTopology(t, func(w *world) {
 		h := w.newHost(holdfast.WithTTL(time.Hour))
@@ -273,6 +290,7 @@ func TestShutdownTriesAFailedReleaseAgain(t *testing.T) {
 	})
 }
 
+// Shutdown counts the lock of a lease that is lost.
 func TestShutdownCountsTheLocksThatNoLeaseHolds(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		h := w.newHost(holdfast.WithTTL(time.Minute))
@@ -291,6 +309,7 @@ func TestShutdownCountsTheLocksThatNoLeaseHolds(t *testing.T) {
 	})
 }
 
+// A reply without the stamp of its request grants nothing.
 func TestReplyToAnotherRequestGrantsNothing(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		h := w.newHost()
@@ -305,6 +324,7 @@ func TestReplyToAnotherRequestGrantsNothing(t *testing.T) {
 	})
 }
 
+// A request whose reply has the wrong stamp may have run.
 func TestRequestThatGotAnothersReplyIsUndone(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		h := w.newHost()
