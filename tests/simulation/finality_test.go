@@ -272,3 +272,58 @@ func TestHugeTokenIsRefusedByItsLength(t *testing.T) {
 		w.wantError(w.newHost().Release(w.Context(), "job", token), holdfast.ErrInvalid, "not a token")
 	})
 }
+
+func TestHandleThatIsBeingResumedEndsWithARelease(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		h := w.newHost()
+		first := w.hold(h, "job")
+		w.must(first.Renew(w.Context())) // teaches the script
+		slow := h.link.HoldReplies(testenv.First(1, testenv.Script))
+		resuming := start(w, func() (*holdfast.Lease, error) { return h.Resume(w.Context(), "job", first.Token()) })
+		w.must(first.Release(w.Context()))
+		rival := w.hold(w.newHost(), "job")
+		slow.Lift()
+		if second, err := resuming.result(w); err == nil && second.Err() == nil && rival.Err() == nil {
+			w.Error("two live leases, one of them on a grant that this client has released")
+		}
+	})
+}
+
+func TestResumeRefusesAGrantWhoseReleaseMayYetTakeEffect(t *testing.T) {
+	onEachTopology(t, func(w *world) {
+		h := w.newHost()
+		lease := w.hold(h, "job", holdfast.WithTTL(time.Hour))
+		token := lease.Token()
+		lift := h.onEveryLink(func(link *testenv.Proxy) *testenv.Rule { return link.Reject(testenv.Script, "LOADING now") })
+		w.wantError(lease.Release(w.Context()), holdfast.ErrUnavailable, "job")
+		lift()
+		w.pass(5 * time.Second)
+
+		// Shutdown would free the lock under the new lease.
+		resumed, err := h.Resume(w.Context(), "job", token)
+		if err == nil {
+			resumed.Detach()
+		}
+		w.wantError(err, holdfast.ErrLost, "tried to release")
+		w.must(h.Shutdown(w.Context()))
+		w.wantFree("job")
+	})
+}
+
+func TestLateRequestAfterAStrangersReleaseIsClearedByTheFirstLease(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		h, stranger := w.newHost(holdfast.WithTTL(ttl)), w.newHost()
+		w.warmUp(h)
+		late := h.link.HoldRequests(testenv.First(1, testenv.Script))
+		lease, err := h.Acquire(w.Context(), "job")
+		w.must(err)
+		w.must(stranger.Release(w.Context(), "job", lease.Token()))
+		late.Lift()
+		w.pass(time.Millisecond)
+		if w.taken([]string{"job"}) != 1 {
+			w.Error("the late request took nothing")
+		}
+		w.wantError(lease.Release(w.Context()), holdfast.ErrLost, "job")
+		w.wantFree("job")
+	})
+}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"strings"
 	"sync/atomic"
@@ -187,4 +188,100 @@ func TestNestedCallWaitsForALimitThatMayRise(t *testing.T) {
 			w.wantError(h.Do(ctx, "job", nothing, changing()), holdfast.ErrDeadlock, "holds it itself")
 		}, changing())
 	})
+}
+
+// A nested call does not queue behind its own waiters.
+func TestNestedReadGoesAheadOfTheWriterThatWaitsForIt(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		h := w.newHost()
+		var writer *call[*holdfast.Lease]
+		var read func(ctx context.Context, depth int) error
+		read = func(ctx context.Context, depth int) error {
+			return h.Do(ctx, "job", func(ctx context.Context, _ *holdfast.Lease) error {
+				if writer == nil {
+					writer = w.acquire(w.newHost(), "job")
+				}
+				if depth == 3 {
+					return nil
+				}
+				return read(ctx, depth+1)
+			}, holdfast.Shared(), holdfast.WithWait(time.Minute))
+		}
+		w.must(read(w.Context(), 1))
+		writer.succeeded(w)
+		w.wantNow(0)
+	})
+}
+
+// A nested call that fits is granted at once. A lease that was granted out of turn lets nobody go ahead.
+func TestChainOfNestedReadsCannotStarveAWriter(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		h := w.newHost()
+		first := w.hold(h, "job", holdfast.Shared())
+		w.acquire(w.newHost(), "job")
+		second, err := h.TryAcquire(first.Context(), "job", holdfast.Shared())
+		w.must(err)
+		w.must(first.Release(w.Context()))
+		w.wantError(errOf(h.TryAcquire(second.Context(), "job", holdfast.Shared())), holdfast.ErrLocked, "holds it itself")
+	})
+}
+
+// A nested call that does not fit waits ahead of the others.
+func TestNestedCallThatDoesNotFitWaitsAheadOfTheOthers(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		h := w.newHost()
+		two := holdfast.Semaphore(2)
+		outer, other := w.hold(h, "job", two), w.hold(h, "job", two)
+		w.acquire(h, "job", two, holdfast.WithOwner("early"), holdfast.WithHeadStart(30*24*time.Hour))
+		nested := start(w, func() (*holdfast.Lease, error) {
+			return h.Acquire(outer.Context(), "job", two, holdfast.WithOwner("nested"), holdfast.WithMaxWaiters(1))
+		})
+		w.wantWaiters(h, "nested", "early")
+		w.must(other.Release(w.Context()))
+		nested.succeeded(w)
+		w.wantNow(0)
+	})
+}
+
+// A lease that was granted out of turn lets nobody go ahead, even if it was handed off or resumed.
+func TestLeaseThatWentAheadStaysOutOfTurn(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		h := w.newHost()
+		two := holdfast.Semaphore(2)
+		outer, other := w.hold(h, "job", two), w.hold(h, "job", two)
+		w.acquire(w.newHost(), "job")
+		nested := start(w, func() (*holdfast.Lease, error) { return h.Acquire(outer.Context(), "job", two) })
+		w.must(other.Release(w.Context()))
+		handedOff := nested.succeeded(w)
+		w.must(outer.Release(w.Context()))
+		resumed, err := h.Resume(w.Context(), "job", handedOff.Token())
+		w.must(err)
+		for _, lease := range []*holdfast.Lease{handedOff, resumed} {
+			w.wantError(errOf(h.TryAcquire(lease.Context(), "job", two)), holdfast.ErrLocked, "holds it itself")
+		}
+	})
+}
+
+func TestNestedCallGoesByTheLimitOfTheGrant(t *testing.T) {
+	for _, limits := range [][2]int64{{0, 5}, {5, 1}} {
+		t.Run(fmt.Sprint(limits), func(t *testing.T) {
+			simulate(t, 1, func(w *world) {
+				h := w.newHost()
+				var limit atomic.Int64
+				limit.Store(limits[0])
+				changing := holdfast.SemaphoreFunc(func() int { return int(limit.Load()) })
+				blocker := w.hold(h, "job")
+				waiter := w.acquire(h, "job", changing)
+				limit.Store(limits[1])
+				w.pass(10 * time.Second)
+				w.must(blocker.Release(w.Context()))
+				outer := waiter.succeeded(w)
+				limit.Store(5)
+				_, err := h.Acquire(outer.Context(), "job", changing, holdfast.WithWait(time.Minute))
+				if fits := limits[1] > 1; fits && err != nil || !fits && !errors.Is(err, holdfast.ErrDeadlock) {
+					w.Errorf("under a grant with the limit %d, at %s: %v", limits[1], w.now(), err)
+				}
+			})
+		})
+	}
 }

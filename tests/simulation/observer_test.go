@@ -2,6 +2,8 @@ package simulation
 
 import (
 	"context"
+	"errors"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -96,4 +98,91 @@ func TestWaiterThatWasPausedAsksAgain(t *testing.T) {
 		outage.Lift()
 		waiter.succeeded(w)
 	})
+}
+
+// No function starts on a lease that has ended.
+func TestWorkDoesNotStartOnALeaseThatAnObserverHasUsedUp(t *testing.T) {
+	for name, meddle := range map[string]func(*host, *holdfast.Lease){
+		"slow":     func(*host, *holdfast.Lease) { time.Sleep(2 * ttl) },
+		"released": func(_ *host, lease *holdfast.Lease) { _ = lease.Release(context.Background()) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, 1, func(w *world) {
+				h, _ := w.newMeddlingHost(holdfast.EventGranted, meddle)
+				ran, err := h.Once(w.Context(), "job", time.Hour, nothing)
+				if ran || !errors.Is(err, holdfast.ErrLost) {
+					w.Errorf("got %t and %v", ran, err)
+				}
+				w.wantFree("job")
+			})
+		})
+	}
+}
+
+// slowOnce is an observer that takes its time over the first event of a kind.
+func slowOnce(kind holdfast.EventKind, d time.Duration) holdfast.ClientOption {
+	var first sync.Mutex
+	return holdfast.WithObserver(func(event holdfast.Event) {
+		if event.Kind == kind && first.TryLock() {
+			time.Sleep(d)
+		}
+	})
+}
+
+func TestCloseEndsEveryLeaseBeforeItTellsAnObserver(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		h := w.newHost(slowOnce(holdfast.EventLost, time.Second))
+		leases := []*holdfast.Lease{w.hold(h, "a"), w.hold(h, "b")}
+		closing := start(w, func() (struct{}, error) { return struct{}{}, h.Close() })
+		for _, lease := range leases {
+			if lease.Context().Err() == nil {
+				w.Errorf("the lease on %q goes on", lease.Name())
+			}
+		}
+		closing.succeeded(w)
+	})
+}
+
+func TestPanicOfAnObserverLeavesNoLockAndNoPlace(t *testing.T) {
+	names := []string{"a", "b", "c", "d"}
+	one := func(w *world, h *host) error { return errOf(h.Acquire(w.Context(), "b")) }
+	all := func(w *world, h *host) error { return errOf(h.AcquireAll(w.Context(), names)) }
+	oneOfTwo := func(w *world, h *host) error { return errOf(h.AcquireAny(w.Context(), []string{"b", "d"})) }
+	for name, test := range map[string]struct {
+		call func(*world, *host) error
+		kind holdfast.EventKind
+	}{
+		"one lock, granted": {one, holdfast.EventGranted},
+		"one lock, waiting": {one, holdfast.EventWaiting},
+		"a group, granted":  {all, holdfast.EventGranted},
+		"a group, waiting":  {all, holdfast.EventWaiting},
+		"a pool, granted":   {oneOfTwo, holdfast.EventGranted},
+		"a pool, waiting":   {oneOfTwo, holdfast.EventWaiting},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, 1, func(w *world) {
+				h := w.newHost(holdfast.WithObserver(func(event holdfast.Event) {
+					if event.Kind == test.kind && event.Name != "a" {
+						panic("the observer")
+					}
+				}))
+				var inTheWay []*holdfast.Lease
+				if test.kind == holdfast.EventWaiting {
+					other := w.newHost()
+					inTheWay = append(inTheWay, w.hold(other, "b"), w.hold(other, "d"))
+				}
+				func() {
+					defer func() { _ = recover() }()
+					w.Errorf("the call returned %v", test.call(w, h))
+				}()
+				w.pass(time.Second)
+				for _, lease := range inTheWay {
+					w.must(lease.Release(w.Context()))
+				}
+				if left := w.taken(names); left > 0 {
+					w.Errorf("%d locks are left", left)
+				}
+			})
+		})
+	}
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -682,5 +683,74 @@ func TestNewcomerToAPoolThatPollsSearchesUnderThePresentLimit(t *testing.T) {
 		w.pass(time.Second)
 		limit.Store(1)
 		w.acquireAny(h, names, changing(), holdfast.WithWait(time.Second)).succeeded(w)
+	})
+}
+
+func TestTryOfAPoolMeetsClose(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		h := w.newHost()
+		w.must(h.Do(w.Context(), "warm", nothing))
+		h.link.BlackHole()
+		var panics, nils atomic.Int64
+		var callers sync.WaitGroup
+		for i := range 1000 {
+			callers.Go(func() {
+				defer func() {
+					if recover() != nil {
+						panics.Add(1)
+					}
+				}()
+				names := []string{fmt.Sprint("a", i), fmt.Sprint("b", i)}
+				if lease, err := h.AcquireAny(w.Context(), names, holdfast.WithWait(0)); lease == nil && err == nil {
+					nils.Add(1)
+				}
+			})
+		}
+		w.pass(1500 * time.Millisecond)
+		_ = h.Close()
+		callers.Wait()
+		if panics.Load()+nils.Load() > 0 {
+			w.Errorf("%d callers panicked, and %d got neither a lease nor an error", panics.Load(), nils.Load())
+		}
+	})
+}
+
+func TestPollingCallerOfAPoolLooksOnce(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		h, other := w.newHost(), w.newHost()
+		names, poll := []string{"a", "b"}, holdfast.WithPolling(time.Minute)
+		a, b := w.hold(other, "a"), w.hold(other, "b")
+		start(w, func() (*holdfast.Lease, error) { return h.AcquireAny(w.Context(), names, poll) })
+		w.pass(5 * time.Second)
+		w.must(a.Release(w.Context()))
+		w.must(b.Release(w.Context()))
+		if _, err := h.AcquireAny(w.Context(), names, poll, holdfast.WithWait(10*time.Second)); err != nil {
+			w.Errorf("both locks were free for the whole call: %v", err)
+		}
+	})
+}
+
+func TestCallerOfAPoolKeepsItsOwnLimit(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		h := w.newHost()
+		names := []string{"a", "b"}
+		a, b := w.hold(h, "a"), w.hold(h, "b")
+		var theirs atomic.Int64
+		theirs.Store(1)
+		ctx, leave := context.WithCancel(w.Context())
+		start(w, func() (*holdfast.Lease, error) {
+			return h.AcquireAny(ctx, names, holdfast.SemaphoreFunc(func() int { return int(theirs.Load()) }))
+		})
+		second := start(w, func() (*holdfast.Lease, error) {
+			return h.AcquireAny(w.Context(), names, holdfast.SemaphoreFunc(func() int { return 1 }), holdfast.WithWait(5*time.Minute))
+		})
+		leave()
+		theirs.Store(0)
+		w.pass(10 * time.Second)
+		w.must(a.Release(w.Context()))
+		w.must(b.Release(w.Context()))
+		if _, err := second.result(w); err != nil {
+			w.Errorf("the function of a caller that has left kept it from free locks: %v", err)
+		}
 	})
 }

@@ -334,3 +334,33 @@ func TestWaitThatEndsInTheWindowSaysWhatIsLeftOfIt(t *testing.T) {
 		w.wantError(err, holdfast.ErrRecovering, "for 10s more")
 	})
 }
+
+// A revocation in the window says that it may have missed a holder. A share that is missing in the window may yet
+// come back.
+func TestInTheWindowAHolderMayBeMissing(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		back, away, admin := w.newRecoveringHost(), w.newRecoveringHost(), w.newRecoveringHost()
+		restored, writer := w.hold(back, "doc", holdfast.Shared()), w.hold(back, "job")
+		missing := w.hold(away, "doc", holdfast.Shared())
+		away.link.BlackHole()
+		w.wipe(0)
+		w.pass(time.Second)
+
+		w.wantError(errOf(admin.Resume(w.Context(), "doc", missing.Token())), holdfast.ErrRecovering, "resume")
+		w.wantError(admin.Revoke(w.Context(), "doc"), holdfast.ErrRecovering, "every holder")
+		w.must(admin.Revoke(w.Context(), "job"))
+		w.pass(0)
+		w.wantError(restored.Err(), holdfast.ErrRevoked, "doc")
+		w.wantError(writer.Err(), holdfast.ErrRevoked, "job")
+	})
+}
+
+// The default TTL fits a short window.
+func TestDefaultTTLFitsAShortWindow(t *testing.T) {
+	onEachTopology(t, func(w *world) {
+		w.hold(w.newHost(holdfast.WithRecovery(10*time.Second)), "job")
+		if left := w.servers[0].TTL("job"); left != 10*time.Second {
+			w.Errorf("the TTL is %s", left)
+		}
+	})
+}

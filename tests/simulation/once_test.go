@@ -1,0 +1,59 @@
+package simulation
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/holdfast-go/holdfast"
+)
+
+// A run that was told to stop is no success.
+func TestOnceThatWasToldToStopIsNoSuccess(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		h := w.newHost()
+		terminated := errors.New("terminated")
+		ctx, cancel := context.WithCancelCause(w.Context())
+		ran, err := h.Once(ctx, "job", time.Hour, func(context.Context, *holdfast.Lease) error {
+			cancel(terminated)
+			return nil
+		})
+		if !ran || !errors.Is(err, terminated) {
+			w.Errorf("got %t and %v", ran, err)
+		}
+		if ran, err = h.Once(w.Context(), "job", time.Hour, nothing); !ran || err != nil {
+			w.Errorf("the next caller got %t and %v", ran, err)
+		}
+	})
+}
+
+// A waiter counts only a run that it has waited for.
+func TestOlderRecordFromASnapshotIsNoNewSuccess(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		h := w.newHost()
+		w.must(errOf(h.Once(w.Context(), "job", time.Hour, nothing)))
+		w.pass(time.Minute)
+		w.takeSnapshot(0)
+		w.must(h.Forget(w.Context(), "job"))
+		w.hold(h, "job")
+		waiter := start(w, func() (bool, error) { return h.Once(w.Context(), "job", time.Second, nothing) })
+		w.restartFromSnapshot(0)
+		if !waiter.succeeded(w) {
+			w.Error("the waiter took a run of a minute ago for one that it had waited for")
+		}
+	})
+}
+
+func TestOnceKeepsToAWindowThatIsShorterThanThatOfTheLastRun(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		h := w.newHost()
+		w.must(errOf(h.Once(w.Context(), "job", 6*time.Second, nothing)))
+		for _, due := range []bool{false, true} {
+			w.pass(600 * time.Millisecond)
+			if ran, err := h.Once(w.Context(), "job", time.Second, nothing); ran != due || err != nil {
+				w.Errorf("at %s it gave %t and %v", w.now(), ran, err)
+			}
+		}
+	})
+}
