@@ -77,15 +77,6 @@ func TestEveryWorkloadRunsAndReachesThePage(t *testing.T) {
 	}
 }
 
-func TestAnEarlierCommitStaysOffThePage(t *testing.T) {
-	t.Parallel()
-	r := newResults(config{}, "")
-	r.sizes.addFor(contender{name: releaseName}, "leases", "old figures")
-	if strings.Contains(r.forUsers(), "old figures") || !strings.Contains(r.forDevelopers(), "old figures") {
-		t.Errorf("the page has:\n%s\nand the rest of the output:\n%s", r.forUsers(), r.forDevelopers())
-	}
-}
-
 // It is not parallel, because allocations are counted for the whole process.
 func TestAPairCostsNoMoreThanItDid(t *testing.T) {
 	const pairs = 500

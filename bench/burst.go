@@ -56,7 +56,7 @@ type burst struct {
 	held, lost int
 }
 
-var burstPeers = []string{releaseName, redsyncName, redislockName, rueidislockName}
+var burstPeers = []string{redsyncName, redislockName, rueidislockName}
 
 // The links leave the CPU nearly idle, so the contenders can run side by side.
 func burstOnALink(s *stage) {
@@ -133,7 +133,7 @@ func (s *stage) sideBySide(o overload, bursts []*burst) {
 		if b.held > 0 {
 			lost = count(b.lost)
 		}
-		s.overloads.addFor(b.contender, o.title, count(b.clients), b.name, whole(b.capacity), whole(b.grantedDuring), percent(b.grantedAfter), lost)
+		s.overloads.add(o.title, count(b.clients), b.name, whole(b.capacity), whole(b.grantedDuring), percent(b.grantedAfter), lost)
 		s.judge(b.contender, fmt.Sprintf("%s; clients: %d", o.title, b.clients),
 			atLeastShare("Granted from 5 s after", 0.9, b.grantedAfter), atMost("Held leases lost", 0, float64(b.lost)))
 	}

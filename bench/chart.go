@@ -34,7 +34,6 @@ func writeChart(path string, comparisons []comparison) error {
 	plotter.DefaultFont = plot.DefaultFont
 	var panels []*plot.Plot
 	for _, c := range comparisons {
-		c.entries = slices.DeleteFunc(slices.Clone(c.entries), func(e *entry) bool { return e.name == releaseName })
 		p, err := panel(c, rate)
 		if err != nil {
 			return err

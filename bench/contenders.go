@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"math"
-	"slices"
 	"time"
 
 	"github.com/bsm/redislock"
@@ -23,7 +22,6 @@ const (
 const (
 	holdfastName    = "holdfast"
 	recoveryName    = "holdfast-recovery"
-	releaseName     = "release"
 	redsyncName     = "redsync"
 	redislockName   = "redislock"
 	rueidislockName = "rueidislock"
@@ -171,12 +169,3 @@ func (m *rueidisMutex) release(context.Context) error {
 }
 
 func (m *rueidisMutex) lost() bool { return m.held.Err() != nil }
-
-// releaseCommit is set if an earlier release takes part.
-var releaseCommit string
-
-// addRelease is for the code that with-release generates.
-func addRelease(commit string, connect func(endpoint) (client, error)) { //nolint:unused // see above
-	releaseCommit = commit
-	contenders = slices.Insert(contenders, 1, contender{name: releaseName, connect: connect})
-}

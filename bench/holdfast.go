@@ -1,7 +1,5 @@
 package main
 
-// with-release makes a copy of this file for an earlier commit, so it may use only what release dde1811 had.
-
 import (
 	"context"
 

@@ -21,7 +21,7 @@ const (
 func holdLeases(s *stage) {
 	size := s.sized(manyLeases)
 	what := count(size) + " leases on one client"
-	for _, entrant := range s.chosen(holdfastName, releaseName) {
+	for _, entrant := range s.chosen(holdfastName) {
 		s.scene(func(s *stage) {
 			d := deploy(s, oneServer)
 			names := numbered("lease:", size)
@@ -30,7 +30,7 @@ func holdLeases(s *stage) {
 			load := s.load(d, func() { time.Sleep(s.timed(ttl)) })
 			bytesEach := (liveBytes() - before) / float64(size)
 			lost := s.countLost(d, names, leases)
-			s.sizes.addFor(entrant, what, fmt.Sprintf("%s lost; %s bytes each; %s", count(lost), whole(bytesEach), load))
+			s.sizes.add(what, fmt.Sprintf("%s lost; %s bytes each; %s", count(lost), whole(bytesEach), load))
 			s.judge(entrant, what, atMost("Leases lost", 0, float64(lost)), atMost("Bytes a lease", maxLeaseBytes, bytesEach))
 		})
 	}
@@ -39,7 +39,7 @@ func holdLeases(s *stage) {
 func restoreLeases(s *stage) {
 	size := s.sized(manyLeases)
 	what := count(size) + " leases 50 ms away, through an empty restart with `WithRecovery`"
-	for _, entrant := range s.chosen(holdfastName, releaseName) {
+	for _, entrant := range s.chosen(holdfastName) {
 		s.scene(func(s *stage) {
 			d := s.aged
 			at := endpoint{addrs: []string{link{delay: farAway}.to(s, d.addrs[0])}, recovery: s.shortenedTTL()}
@@ -54,7 +54,7 @@ func restoreLeases(s *stage) {
 			time.Sleep(at.recovery + time.Second)
 			peak := slices.Max(goroutines())
 			lost := s.countLost(d, names, leases)
-			s.sizes.addFor(entrant, what, fmt.Sprintf("%s lost; %s goroutines at the peak", count(lost), whole(peak)))
+			s.sizes.add(what, fmt.Sprintf("%s lost; %s goroutines at the peak", count(lost), whole(peak)))
 			s.judge(entrant, what, atMost("Leases lost", 0, float64(lost)))
 		})
 	}
@@ -63,7 +63,7 @@ func restoreLeases(s *stage) {
 func shutDownLeases(s *stage) {
 	size := s.sized(manyLeases)
 	what := "`Shutdown` of " + count(size) + " calls of `Do`, 50 ms away"
-	for _, entrant := range s.chosen(holdfastName, releaseName) {
+	for _, entrant := range s.chosen(holdfastName) {
 		s.scene(func(s *stage) {
 			d := deploy(s, oneServer)
 			locks := s.connect(entrant, endpoint{addrs: []string{link{delay: farAway}.to(s, d.addrs[0])}})
@@ -92,7 +92,7 @@ func shutDownLeases(s *stage) {
 			if err != nil {
 				figures += "; " + err.Error()
 			}
-			s.sizes.addFor(entrant, what, figures)
+			s.sizes.add(what, figures)
 			s.judge(entrant, what, atMost("Locks left", 0, float64(left)))
 		})
 	}

@@ -19,23 +19,9 @@ type table struct {
 	heading, note string
 	columns       []string
 	rows          [][]string
-	// releaseRows are for the benchmark's output, and stay off the page.
-	releaseRows [][]string
 }
 
 func (t *table) add(cells ...string) { t.rows = append(t.rows, cells) }
-
-func (t *table) addFor(c contender, cells ...string) {
-	if c.name == releaseName {
-		t.releaseRows = append(t.releaseRows, cells)
-	} else {
-		t.add(cells...)
-	}
-}
-
-func (t *table) ofRelease() *table {
-	return &table{heading: t.heading + ", at " + releaseCommit, columns: t.columns, rows: t.releaseRows}
-}
 
 // String pads the cells, so that the Markdown is readable in a terminal too.
 func (t *table) String() string {
@@ -92,13 +78,13 @@ func (r *results) forUsers() string {
 	return r.setup + r.rateTable().String() + r.costTable().String() + r.overloads.String() + r.sizes.String()
 }
 
-// forDevelopers is the rest: every figure of every workload, the earlier commit, and the targets.
+// forDevelopers is the rest: every figure of every workload, and the targets.
 func (r *results) forDevelopers() string {
 	var text string
 	for _, c := range r.comparisons {
 		text += c.table().String()
 	}
-	return text + r.overloads.ofRelease().String() + r.sizes.ofRelease().String() + r.verdicts.String()
+	return text + r.verdicts.String()
 }
 
 func (r *results) rateTable() *table {
@@ -129,7 +115,7 @@ func (r *results) costTable() *table {
 		for _, m := range costs {
 			row = append(row, fmt.Sprintf("%s (%s)", m.cell(e), m.cell(together.find(e.name))))
 		}
-		t.addFor(e.contender, row...)
+		t.add(row...)
 	}
 	return t
 }

@@ -32,12 +32,7 @@ func (c comparison) targets() []target {
 	if ours == nil {
 		return nil
 	}
-	overRelease := 0.95
-	if c.callers == 1 && c.topology == oneServer {
-		overRelease = 0.85
-	}
 	targets := compare(ours, c.bestPeer(rate), rate, c.overPeers)
-	targets = append(targets, compare(ours, c.find(releaseName), rate, overRelease)...)
 	if c.contended {
 		targets = append(targets, compare(ours, c.bestPeer(p99Wait), p99Wait, 0)...)
 		index := fairness.median(ours)

@@ -84,13 +84,6 @@ func (m *lockMachine) send(t *rapid.T, request func(*rapid.T)) {
 	request(t)
 }
 
-// drawRelease chooses whose scripts take the next step.
-func (m *lockMachine) drawRelease(t *rapid.T) scriptRelease {
-	rdb := m.rig.rdb
-	releases := []scriptRelease{m.rig, m.rig, m.rig, releaseF55b01a{rdb}, releaseDde1811{rdb, false}, releaseDde1811{rdb, true}}
-	return releases[rapid.IntRange(0, len(releases)-1).Draw(t, "release")]
-}
-
 // drawRecent prefers the latest of items, which are likelier to be live.
 func drawRecent[T any](t *rapid.T, items []T, label string) T {
 	if len(items) == 0 {
@@ -141,11 +134,7 @@ func (m *lockMachine) ask(t *rapid.T, next *modelRequest) {
 		if since, barred := m.model.barred[request.ID]; barred && m.model.now.Sub(since) >= store.MaxPlace {
 			return // the bar goes whenever it is next swept up
 		}
-		release := m.drawRelease(t)
-		if request.Nested || request.HeadStart > 0 || request.MaxWaiters > 0 {
-			release = m.rig // no earlier one sends those, though each may serve the place
-		}
-		got := release.acquire(t, request, channel)
+		got := m.rig.acquire(t, request, channel)
 		turnedAway := got.Refusal != nil && got.Refusal.Full
 		isBound := request.Queue && request.MaxWaiters > 0 && m.model.placeIndex(request.ID) < 0
 		verdict, fence := m.model.acquire(request, channel, turnedAway)
@@ -164,7 +153,7 @@ func (m *lockMachine) ask(t *rapid.T, next *modelRequest) {
 func (m *lockMachine) renew(t *rapid.T) {
 	renewal := store.Renewal{Token: drawRecent(t, m.tokens, "token"), TTL: drawTTL(t)}
 	m.send(t, func(t *rapid.T) {
-		got := m.drawRelease(t).renew(t, renewal)
+		got := m.rig.renew(t, renewal)
 		if want := m.model.renew(renewal.Token, renewal.TTL); got != want {
 			t.Fatalf("renewing %v: got %s, want %s", renewal.Token, got, want)
 		}
@@ -179,10 +168,8 @@ func (m *lockMachine) cancel(t *rapid.T) {
 
 func (m *lockMachine) giveUp(t *rapid.T, token store.Token, barring bool) {
 	m.send(t, func(t *rapid.T) {
-		release := m.drawRelease(t)
-		got := release.release(t, token, barring)
-		_, isFirstRelease := release.(releaseF55b01a)
-		if want := m.model.release(token, barring, !isFirstRelease); got != want {
+		got := m.rig.release(t, token, barring)
+		if want := m.model.release(token, barring); got != want {
 			t.Fatalf("giving up %v: got %s, want %s", token, got, want)
 		}
 	})
@@ -192,14 +179,14 @@ func (m *lockMachine) evict(t *rapid.T) { m.evictHolders(t, rapid.Bool().Draw(t,
 
 func (m *lockMachine) evictHolders(t *rapid.T, force bool) {
 	eviction, seen := store.Eviction{Key: machineKey, Force: force}, slices.Clone(m.model.grants)
-	for _, holder := range m.drawRelease(t).status(t).Holders {
+	for _, holder := range m.rig.status(t).Holders {
 		eviction.Grants = append(eviction.Grants, holder.Grant)
 	}
 	if len(eviction.Grants) == 0 {
 		return
 	}
 	m.send(t, func(t *rapid.T) {
-		m.drawRelease(t).evict(t, eviction)
+		m.rig.evict(t, eviction)
 		m.model.evict(seen, force)
 	})
 }
@@ -255,7 +242,7 @@ func (m *lockMachine) advance(t *rapid.T, d time.Duration) {
 // check runs between the steps.
 func (m *lockMachine) check(t *rapid.T) {
 	m.advance(t, time.Millisecond)
-	snapshot := m.drawRelease(t).status(t)
+	snapshot := m.rig.status(t)
 	m.checkHolders(t, snapshot.Holders)
 	m.checkMarker(t)
 	m.checkWaiters(t, snapshot.Waiters)

@@ -74,21 +74,11 @@ func (r *modelRig) setClock(t modelT, now time.Time) {
 	mustSucceed(t, r.rdb.Set(t.Context(), modelClockKey, now.UnixMicro(), 0).Err())
 }
 
-// A scriptRelease is the scripts of one release of holdfast. The rig itself has today's.
-type scriptRelease interface {
-	// acquire sends a request as a client that believes it listens on channel.
-	acquire(t modelT, request modelRequest, channel string) store.Answer
-	renew(modelT, store.Renewal) store.Standing
-	// release takes a token with no fence for an undo.
-	release(t modelT, token store.Token, barring bool) store.Standing
-	evict(modelT, store.Eviction)
-	status(modelT) store.Snapshot
-}
-
 type answers chan store.Answer
 
 func (a answers) Hear(answer store.Answer) { a <- answer }
 
+// acquire sends a request as a client that believes it listens on channel.
 func (r *modelRig) acquire(t modelT, request modelRequest, channel string) store.Answer {
 	heard := make(answers, 1)
 	call := &askCall{Claim: r.server.OpenAs(request.ID, request.Request), ask: store.Ask{Number: request.Number, Limit: request.Limit}, asker: heard}
@@ -110,6 +100,7 @@ func (r *modelRig) renew(t modelT, renewal store.Renewal) store.Standing {
 	return standing
 }
 
+// release takes a token with no fence for an undo.
 func (r *modelRig) release(t modelT, token store.Token, barring bool) store.Standing {
 	claim := r.server.AttachAs(token.ID, store.Request{Key: machineKey})
 	if barring {

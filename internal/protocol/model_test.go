@@ -131,12 +131,12 @@ func (m *lockModel) renew(token store.Token, ttl time.Duration) store.Standing {
 	}
 }
 
-// release takes a token with no fence for an undo. tidies says that finding no grant also clears the id's place.
-func (m *lockModel) release(token store.Token, barring, tidies bool) store.Standing {
+// release takes a token with no fence for an undo. Finding no grant also clears the id's place.
+func (m *lockModel) release(token store.Token, barring bool) store.Standing {
 	defer m.promote(nil)
 	own, undo := m.grantOf(token.ID), token.Fence == 0
 	gone := own == nil || own.cooling || !undo && own.fence != token.Fence
-	if undo || gone && tidies {
+	if undo || gone {
 		m.leave(token.ID)
 		delete(m.barred, token.ID)
 	}

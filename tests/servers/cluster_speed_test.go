@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"strconv"
 	"strings"
 	"sync"
@@ -143,27 +142,7 @@ func handOffStaysInItsShard(t *testing.T, cluster *testenv.Cluster) {
 		})
 	}
 	must(t, lease.Release(ctx))
-	lease = sleeper.granted()
-
-	// The first release knows nothing of shard channels.
-	sleeper = startSleeper(t, waiter, node, name)
-	releaseAsFirstReleaseDid(t, node.Client(), lease)
 	must(t, sleeper.granted().Release(ctx))
-}
-
-// releaseAsFirstReleaseDid runs the frozen script for a lock that has a waiter.
-func releaseAsFirstReleaseDid(t *testing.T, rdb *redis.Client, lease *holdfast.Lease) {
-	var source []byte
-	for part := range strings.FieldsSeq("release_unwanted lock fence holders queue release") {
-		text, err := os.ReadFile("../../internal/protocol/testdata/f55b01a/" + part + ".lua")
-		must(t, err)
-		source = append(source, text...)
-	}
-	ctx, key := t.Context(), lease.Name()
-	side := func(kind string) string { return rdb.Keys(ctx, key+":~hf:"+kind+"*").Val()[0] }
-	unused := "{" + key + "}"
-	keys := []string{key, side("places"), unused + "fence", side("queue"), side("requests"), unused + "holders", unused + "shares"}
-	must(t, rdb.Eval(ctx, string(source), keys, "", strings.Split(lease.Token(), ":")[2], lease.Fence(), "", "").Err())
 }
 
 // onlyMerged refuses each script call that is about one lock, with an error that prompts no search for a new primary.

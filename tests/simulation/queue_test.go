@@ -165,8 +165,7 @@ func TestQueueOptionsAreRefusedWhereThereIsNoQueue(t *testing.T) {
 	})
 }
 
-// Release dde1811 hands a free semaphore to the head of the queue whatever its limit. Today's scripts do the same if
-// the limit in the stored place is raised.
+// A waiter's limit may fall after its place was stored. The test raises the limit in the stored place instead.
 func TestWaiterGivesBackAHandOffThatItsLimitForbids(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		var limit atomic.Int64

@@ -1,4 +1,0 @@
--- Clears the record of a run-once job.
---include keys
-
-return {redis.call('DEL', record)}
