@@ -88,7 +88,7 @@ func TestServerThatHangsUpOnHelloIsNamedAsSuch(t *testing.T) {
 	}
 	p := start(t, proxy.Addr(), "status", "job")
 	p.exits(69)
-	p.expect(`hangs up on HELLO\n.*twemproxy`)
+	p.expect(`hung up.*must answer HELLO.*twemproxy`)
 }
 
 func TestDoctorWarnsWhereOnlyScriptsLackPubsub(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/holdfast-go/holdfast"
+	"github.com/holdfast-go/holdfast/internal/retry"
 )
 
 type acquireCommand struct{ acquiring }
@@ -62,17 +63,11 @@ func (c *acquireCommand) run(cmd *cobra.Command, args []string) error {
 const tokenPatience = 5 * time.Second
 
 func printToken(ctx context.Context, token string) error {
-	printed := make(chan error, 1)
-	go func() {
-		_, err := fmt.Println(token)
-		printed <- err
-	}()
-	select {
-	case err := <-printed:
-		return err
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(tokenPatience):
+	ctx, cancel := context.WithTimeout(ctx, tokenPatience)
+	defer cancel()
+	_, err := retry.Interruptibly(ctx, func() (int, error) { return fmt.Println(token) })
+	if errors.Is(err, context.DeadlineExceeded) {
 		return fmt.Errorf("stdout did not take the token within %v, so the lock was released", tokenPatience)
 	}
+	return err
 }

@@ -58,7 +58,7 @@ func (c *connection) open(ctx context.Context, name string, opts ...holdfast.Cli
 	if err != nil {
 		return nil, nil, err
 	}
-	if err := b.Probe(ctx, name); err != nil {
+	if err := b.Probe(ctx); err != nil {
 		return nil, nil, err
 	}
 	locks, err := b.NewLocks(opts...)

@@ -69,7 +69,7 @@ func runDemo(ctx context.Context, c connection) error {
 	if err != nil {
 		return err
 	}
-	if err := b.Probe(ctx, ""); err != nil {
+	if err := b.Probe(ctx); err != nil {
 		return err
 	}
 	self, err := os.Executable()

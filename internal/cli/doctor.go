@@ -13,6 +13,7 @@ import (
 	"github.com/holdfast-go/holdfast/internal/connect"
 	"github.com/holdfast-go/holdfast/internal/display"
 	"github.com/holdfast-go/holdfast/internal/doctor"
+	"github.com/holdfast-go/holdfast/internal/store"
 )
 
 type diagnosisJSON struct {
@@ -28,7 +29,7 @@ type doctorCommand struct {
 }
 
 func newDoctor() *cobra.Command {
-	c := doctorCommand{ttl: duration(defaultTTL)}
+	c := doctorCommand{ttl: duration(store.DefaultTTL)}
 	cmd := &cobra.Command{
 		Use:   "doctor [flags]",
 		Short: "Check that a server is fit for locks",
@@ -74,25 +75,17 @@ func (c *doctorCommand) examine(ctx context.Context) ([]doctor.Finding, error) {
 	if err != nil {
 		return nil, err
 	}
-	err = b.Probe(ctx, name)
+	err = b.Probe(ctx)
 	var down *connect.Error
 	if errors.As(err, &down) && errors.Is(down, holdfast.ErrUnavailable) {
 		return []doctor.Finding{{Check: "connection", Verdict: doctor.Fail, Detail: down.Error(), Remedy: down.Hint}}, nil
 	} else if err != nil {
 		return nil, err
 	}
-	findings, err := doctor.Examine(ctx, doctor.Setup{
+	return doctor.Examine(ctx, doctor.Setup{
 		Clients: b.Clients, Labels: b.Labels, NewLocks: b.NewLocksWithoutRecovery, Recovery: c.Recovery,
 		Name: name, Key: c.LockKey(name), Prefix: c.Prefix, TTL: time.Duration(c.ttl), Replicas: c.replicas,
 	})
-	if b.SlotsHidden {
-		findings = append(findings, doctor.Finding{
-			Check: "cluster", Verdict: doctor.Warn,
-			Detail: "this user may not see the cluster's nodes: only one was checked, and locks cannot be listed",
-			Remedy: connect.ShowSlotsRemedy,
-		})
-	}
-	return findings, err
 }
 
 // printFindings names the servers only if there are several.

@@ -75,11 +75,6 @@ func exitFor(ctx context.Context, err error) *exit {
 	if errors.Is(err, context.Canceled) && errors.As(context.Cause(ctx), &known) {
 		return known // a signal
 	}
-	var hint string
-	var notConnected *connect.Error
-	if errors.As(err, &notConnected) {
-		hint = notConnected.Hint
-	}
 	var notStarted *process.StartError
 	switch {
 	case errors.As(err, &known):
@@ -87,13 +82,21 @@ func exitFor(ctx context.Context, err error) *exit {
 	case errors.As(err, &notStarted):
 		return exitWith(notStarted.ExitCode(), err, "")
 	case errors.Is(err, holdfast.ErrInvalid), errors.Is(err, errors.ErrUnsupported):
-		return exitWith(exitUsage, err, hint)
+		return exitWith(exitUsage, err, hintFor(err))
 	case errors.Is(err, holdfast.ErrLost):
 		return exitWith(exitLost, err, "")
 	case errors.Is(err, holdfast.ErrUnavailable):
-		return exitWith(exitUnavailable, err, hint)
+		return exitWith(exitUnavailable, err, hintFor(err))
 	}
 	return exitWith(exitFailed, err, "")
+}
+
+// hintFor says what to do about a failure to connect, if that is known.
+func hintFor(err error) string {
+	if notConnected, ok := errors.AsType[*connect.Error](err); ok {
+		return notConnected.Hint
+	}
+	return ""
 }
 
 // catchSignals makes a signal that would end the process end cmd's context

@@ -133,9 +133,6 @@ func (c *historyCommand) readAll(ctx context.Context, pattern string) ([]history
 		return nil, err
 	}
 	defer locks.Close()
-	if b.SlotsHidden {
-		return nil, errSlotsHidden
-	}
 
 	var found atomic.Int64
 	var progress display.StatusLine

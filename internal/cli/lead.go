@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 	"sync/atomic"
 	"time"
 
@@ -13,6 +14,8 @@ import (
 	"github.com/holdfast-go/holdfast/internal/connect"
 	"github.com/holdfast-go/holdfast/internal/display"
 	"github.com/holdfast-go/holdfast/internal/process"
+	"github.com/holdfast-go/holdfast/internal/retry"
+	"github.com/holdfast-go/holdfast/internal/store"
 )
 
 type leadCommand struct {
@@ -21,7 +24,7 @@ type leadCommand struct {
 }
 
 func newLead() *cobra.Command {
-	c := &leadCommand{holding: holding{ttl: duration(defaultTTL)}}
+	c := &leadCommand{holding: holding{ttl: duration(store.DefaultTTL)}}
 	cmd := &cobra.Command{
 		Use:   "lead [flags] NAME [--] COMMAND [ARG...]",
 		Short: "Run a daemon on one host, with the others standing by",
@@ -103,16 +106,10 @@ type standby struct {
 }
 
 func (s *standby) awaitServer(ctx context.Context) error {
-	for {
-		err := s.backend.Probe(ctx, s.name)
-		if !s.backend.MayPass(err, false) {
-			return err
-		}
-		s.outage.note(err)
-		if err := sleep(ctx, outagePause); err != nil {
-			return err
-		}
-	}
+	probe := func() error { return s.backend.Probe(ctx) }
+	mayPass := func(err error) bool { return s.backend.MayPass(err, false) }
+	forEver := patience{began: time.Now(), limited: true, limit: math.MaxInt64}
+	return forEver.persist(ctx, probe, mayPass, s.outage.note)
 }
 
 // campaign returns when the command has ended as the leader, or must not be started again.
@@ -163,7 +160,7 @@ func (s *standby) serveTerm(signalled, work context.Context, lease *holdfast.Lea
 	s.endSuspendable = process.Suspendable()
 	s.pause = nextPause(s.pause, term)
 	display.Notef("term %d ended after %v: %s; standing by again in %v", s.terms, display.Rounded(term), display.ReasonText(err), s.pause)
-	return sleep(signalled, s.pause)
+	return retry.Sleep(signalled, s.pause)
 }
 
 // observe hears of waiting and of giving up within the call of Lead, and of the rest on any goroutine.

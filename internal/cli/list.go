@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"strconv"
 	"time"
 
@@ -15,8 +14,6 @@ import (
 
 // listRefresh is how long rows gather, so that they line up, before they are printed.
 const listRefresh = 250 * time.Millisecond
-
-var errSlotsHidden = exitWith(exitUnavailable, errors.New("this user may not see the cluster's nodes, so a scan would miss keys"), connect.ShowSlotsRemedy)
 
 type listCommand struct {
 	connection
@@ -50,9 +47,6 @@ func (c *listCommand) run(ctx context.Context, pattern string) error {
 		return err
 	}
 	defer locks.Close()
-	if b.SlotsHidden {
-		return errSlotsHidden
-	}
 
 	recovering := recoveryLeft(ctx, b, locks)
 	if recovering > 0 {

@@ -12,9 +12,6 @@ import (
 	"github.com/holdfast-go/holdfast/internal/retry"
 )
 
-// outagePause keeps a wait that fails at once from spinning.
-const outagePause = 250 * time.Millisecond
-
 // patience is how long a command waits, by -w and -n.
 type patience struct {
 	began   time.Time
@@ -32,7 +29,7 @@ func (p *patience) outlasts(err error) bool {
 	var reply redis.Error
 	switch {
 	case p.limited:
-		return p.left() > outagePause
+		return p.left() > 0
 	case errors.Is(err, holdfast.ErrRecovering):
 		return true
 	case errors.Is(err, holdfast.ErrRejected): // which the library does not wait for at all
@@ -46,26 +43,23 @@ func (p *patience) outlasts(err error) bool {
 
 // persist calls attempt until it gives an error that will not pass in time, or none.
 func (p *patience) persist(ctx context.Context, attempt func() error, mayPass func(error) bool, note func(error)) error {
-	for {
-		err := attempt()
-		if ctx.Err() != nil || !mayPass(err) || !p.outlasts(err) {
-			return err
-		}
-		note(err)
-		if err := sleep(ctx, outagePause); err != nil {
-			return err
-		}
+	pauses := ctx
+	if p.limited {
+		var cancel context.CancelFunc
+		pauses, cancel = context.WithTimeout(ctx, p.left())
+		defer cancel()
 	}
-}
-
-// sleep returns ctx's error if that ends first.
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
+	err := retry.RideOut(pauses, attempt, func(err error) bool {
+		waits := mayPass(err) && p.outlasts(err)
+		if waits {
+			note(err)
+		}
+		return waits
+	})
+	if err != nil && ctx.Err() != nil {
 		return ctx.Err()
-	case <-time.After(d):
-		return nil
 	}
+	return err
 }
 
 // outageLog tells of an outage at once, and then once a minute, so as not to fill the log.
@@ -75,6 +69,9 @@ func (l *outageLog) note(outage error) {
 	if time.Since(l.noted) >= time.Minute {
 		l.noted = time.Now()
 		display.Notef("%v; trying again", outage)
+		if hint := hintFor(outage); hint != "" {
+			display.Hint(hint)
+		}
 	}
 }
 

@@ -19,7 +19,7 @@ func (e errorReply) Error() string { return string(e) }
 func (errorReply) RedisError()     {}
 
 func TestPatienceEndsWithItsLimit(t *testing.T) {
-	const never = time.Hour
+	const never, lastPause = time.Hour, 500 * time.Millisecond
 	silence := fmt.Errorf("%w: %w", holdfast.ErrUnavailable, io.EOF)
 	loading := fmt.Errorf("%w: %w", holdfast.ErrUnavailable, errorReply("LOADING"))
 	limited := patience{limited: true, limit: 90 * time.Second}
@@ -32,8 +32,8 @@ func TestPatienceEndsWithItsLimit(t *testing.T) {
 		want          error
 	}{
 		"-w, and the server returns":      {patience: limited, outage: silence, lasts: 50 * time.Second, signal: never, endsAfter: 50 * time.Second},
-		"-w, and it stays away":           {patience: limited, outage: silence, lasts: never, signal: never, endsAfter: 90*time.Second - outagePause, want: silence},
-		"-w, of which some is spent":      {patience: limited, waited: time.Minute, outage: silence, lasts: never, signal: never, endsAfter: 30*time.Second - outagePause, want: silence},
+		"-w, and it stays away":           {patience: limited, outage: silence, lasts: never, signal: never, endsAfter: 90 * time.Second, want: silence},
+		"-w, of which some is spent":      {patience: limited, waited: time.Minute, outage: silence, lasts: never, signal: never, endsAfter: 30 * time.Second, want: silence},
 		"-w, and a signal":                {patience: limited, outage: silence, lasts: never, signal: time.Second + 1, endsAfter: time.Second + 1, want: context.DeadlineExceeded},
 		"-n":                              {patience: patience{limited: true}, outage: loading, lasts: never, signal: never, want: loading},
 		"no limit, and no answer":         {outage: silence, lasts: never, signal: never, want: silence},
@@ -54,7 +54,7 @@ func TestPatienceEndsWithItsLimit(t *testing.T) {
 				return nil
 			}
 			err := c.patience.persist(ctx, attempt, func(err error) bool { return err != nil }, func(error) {})
-			if took := time.Since(began); !errors.Is(err, c.want) || took != c.endsAfter {
+			if took := time.Since(began); !errors.Is(err, c.want) || took < c.endsAfter || took > c.endsAfter+lastPause {
 				t.Errorf("%s: %v after %v, want %v after %v", name, err, took, c.want, c.endsAfter)
 			}
 		})

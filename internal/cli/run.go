@@ -16,6 +16,7 @@ import (
 	"github.com/holdfast-go/holdfast/internal/process"
 	"github.com/holdfast-go/holdfast/internal/protocol"
 	"github.com/holdfast-go/holdfast/internal/retry"
+	"github.com/holdfast-go/holdfast/internal/store"
 	"github.com/holdfast-go/holdfast/internal/waiting"
 )
 
@@ -27,7 +28,7 @@ type runCommand struct {
 }
 
 func newRun() *cobra.Command {
-	c := &runCommand{acquiring: acquiring{holding: holding{ttl: duration(defaultTTL)}, quietAtZero: true}}
+	c := &runCommand{acquiring: acquiring{holding: holding{ttl: duration(store.DefaultTTL)}, quietAtZero: true}}
 	cmd := &cobra.Command{
 		Use:   "run [flags] NAME [--] COMMAND [ARG...]",
 		Short: "Run a command while holding a lock",

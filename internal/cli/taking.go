@@ -22,8 +22,6 @@ import (
 
 // What the commands that take a lock share: their flags, and the wait.
 
-const defaultTTL = 20 * time.Second
-
 // holding has the flags of every command that comes to hold a lock.
 type holding struct {
 	connection
@@ -162,7 +160,7 @@ func (a *acquiring) contend(cmd *cobra.Command, names []string, opts ...holdfast
 	if c.backend, err = a.prepare(names[0], opts...); err != nil {
 		return nil, err
 	}
-	if err := c.rideOut(func() error { return c.backend.Probe(c.ctx, names[0]) }); err != nil {
+	if err := c.rideOut(func() error { return c.backend.Probe(c.ctx) }); err != nil {
 		return nil, err
 	}
 	c.locks, err = c.backend.NewLocks(opts...)

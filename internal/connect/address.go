@@ -16,6 +16,7 @@ import (
 	"unicode"
 
 	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/maintnotifications"
 )
 
 // DefaultAddress is the server if nothing names another.
@@ -111,6 +112,9 @@ func (c *Config) serverOptions(u *url.URL) (*redis.Options, error) {
 		return nil, err
 	}
 	opts.DialerRetries = cmp.Or(opts.DialerRetries, 1) // the library retries, where that is right
+	// Each of these would cost every connection a round trip, and most runs are over in a few.
+	opts.DisableIdentity = true
+	opts.MaintNotificationsConfig = &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
 	opts.TLSConfig, err = c.withTLSFlags(opts.TLSConfig)
 	return opts, err
 }
@@ -132,6 +136,7 @@ func (c *Config) sentinelOptions(urls []*url.URL) (*redis.FailoverOptions, error
 		opts.Username, opts.Password = opts.SentinelUsername, opts.SentinelPassword
 	}
 	opts.DialerRetries = cmp.Or(opts.DialerRetries, 1)
+	opts.DisableIdentity = true
 	opts.TLSConfig, err = c.withTLSFlags(opts.TLSConfig)
 	return opts, err
 }

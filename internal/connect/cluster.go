@@ -1,6 +1,7 @@
 package connect
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -11,18 +12,23 @@ import (
 
 const lastSlot = 16383
 
-// ShowSlotsRemedy is what to do about [Backend.SlotsHidden].
-const ShowSlotsRemedy = "Allow +cluster|slots."
-
-// joinCluster replaces the clients with one of the cluster that seed is in.
-func (b *Backend) joinCluster(ctx context.Context, seed *redis.Client, key string) error {
+// joinCluster replaces the clients with one of the cluster that the client at index is in.
+func (b *Backend) joinCluster(ctx context.Context, index int) error {
+	seed := b.Clients[index].(*redis.Client)
 	for _, client := range b.Clients {
 		if db := client.(*redis.Client).Options().DB; db != 0 {
 			return invalidf("the address in %s names database %d, but on a cluster holdfast can use only database 0: keep locks apart with --prefix", b.source, db)
 		}
 	}
+	if _, err := inTime(ctx, func() ([]redis.ClusterSlot, error) {
+		return seed.ClusterSlots(ctx).Result() //nolint:staticcheck // Redis 6.2 has no other way to show its layout
+	}); err != nil {
+		failures := make([]error, len(b.Clients))
+		failures[index] = err
+		return cmp.Or(ctx.Err(), b.unreachable(failures))
+	}
 	node := seed.Options()
-	opts := &redis.ClusterOptions{
+	cluster := redis.NewClusterClient(&redis.ClusterOptions{
 		Addrs:               []string{node.Addr},
 		Username:            node.Username,
 		Password:            node.Password,
@@ -35,30 +41,12 @@ func (b *Backend) joinCluster(ctx context.Context, seed *redis.Client, key strin
 		ReadTimeout:         node.ReadTimeout,
 		WriteTimeout:        node.WriteTimeout,
 
-		MaintNotificationsConfig: noHandOffs(),
-	}
-	err := seed.ClusterSlots(ctx).Err() //nolint:staticcheck // the cluster client routes by it, and Redis 6.2 has no other
-	b.SlotsHidden = redis.IsPermissionError(err)
-	if b.SlotsHidden {
-		opts.ClusterSlots = slotsByRedirect(seed, key)
-	} else if err != nil {
-		return b.unreachable([]error{err})
-	}
+		DisableIdentity:          node.DisableIdentity,
+		MaintNotificationsConfig: node.MaintNotificationsConfig,
+	})
 	b.Clients, b.Labels = nil, nil
-	b.add(redis.NewClusterClient(opts), node.Addr)
+	b.add(cluster, node.Addr)
 	return nil
-}
-
-// slotsByRedirect serves a user who may not ask for the cluster's layout. All
-// keys of a lock share a slot, so the node that has key can stand for them all.
-func slotsByRedirect(seed *redis.Client, key string) func(context.Context) ([]redis.ClusterSlot, error) {
-	return func(ctx context.Context) ([]redis.ClusterSlot, error) {
-		owner, moved := redis.IsMovedError(seed.PTTL(ctx, key).Err())
-		if !moved {
-			owner = seed.Options().Addr
-		}
-		return []redis.ClusterSlot{{End: lastSlot, Nodes: []redis.ClusterNode{{Addr: owner}}}}, nil
-	}
 }
 
 // NameOnEachPrimary returns lock names, one for each primary on which the prefix and the suffix let a lock be.

@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
-	"github.com/redis/go-redis/v9/maintnotifications"
 
 	"github.com/holdfast-go/holdfast"
 	"github.com/holdfast-go/holdfast/internal/retry"
@@ -55,11 +54,9 @@ type Backend struct {
 	*Config
 	Clients []redis.UniversalClient // several for a quorum, or as seeds before Probe
 	Labels  []string                // of each client, without credentials
-	// SlotsHidden means that the client knows just one node of a cluster.
-	SlotsHidden bool
 
-	source   string // where the addresses came from
-	sentinel string // the address of the first Sentinel, if any
+	source  string // where the addresses came from
+	usesTLS bool
 }
 
 // Configure makes the clients, without any I/O.
@@ -88,7 +85,7 @@ func (c *Config) Configure() (*Backend, error) {
 		if rotates(urls[0]) {
 			c.rotating.serveFailover(opts, urls[0])
 		}
-		b.sentinel = opts.SentinelAddrs[0]
+		b.usesTLS = opts.TLSConfig != nil
 		b.add(redis.NewFailoverClient(opts), c.Sentinel+" through "+strings.Join(opts.SentinelAddrs, ", "))
 		return b, nil
 	}
@@ -100,16 +97,10 @@ func (c *Config) Configure() (*Backend, error) {
 		if rotates(u) {
 			opts.CredentialsProvider = c.rotating.credentials(opts.Username)
 		}
-		opts.MaintNotificationsConfig = noHandOffs()
+		b.usesTLS = b.usesTLS || opts.TLSConfig != nil
 		b.add(redis.NewClient(opts), opts.Addr)
 	}
 	return b, nil
-}
-
-// noHandOffs declines the server's maintenance notifications. When go-redis before 9.24 moves a connection for one, two
-// callers can read each other's replies, and those of the history are not checked. A reconnect does as well.
-func noHandOffs() *maintnotifications.Config {
-	return &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
 }
 
 func (b *Backend) add(client redis.UniversalClient, label string) {

@@ -1,8 +1,6 @@
 package connect
 
 import (
-	"bufio"
-	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -16,6 +14,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/holdfast-go/holdfast"
+	"github.com/holdfast-go/holdfast/internal/retry"
 	"github.com/holdfast-go/holdfast/internal/store"
 	"github.com/holdfast-go/holdfast/internal/transport"
 )
@@ -23,14 +22,7 @@ import (
 // probeTimeout is how long a server may take over its first answer.
 const probeTimeout = 4 * time.Second
 
-// pingTimeout is the part of that for finding out why there is none.
-const pingTimeout = time.Second
-
-var (
-	errSilent  = fmt.Errorf("no answer within %v", probeTimeout)
-	errNoHello = errors.New("it answers PING, but hangs up on HELLO")
-	errNoTLS   = errors.New("it does not speak TLS")
-)
+var errSilent = fmt.Errorf("no answer within %v", probeTimeout)
 
 // greeting is what one server said of itself.
 type greeting struct {
@@ -41,9 +33,8 @@ type greeting struct {
 
 // Probe checks that enough servers answer, and replaces the seeds of a cluster
 // with a cluster client. The library would ride out a server that is down,
-// which at the start more likely means a wrong address. On a cluster that hides
-// its layout, the client talks to the node that has the lock called name.
-func (b *Backend) Probe(ctx context.Context, name string) error {
+// which at the start more likely means a wrong address.
+func (b *Backend) Probe(ctx context.Context) error {
 	first, err := b.greet(ctx)
 	switch {
 	case err != nil:
@@ -52,7 +43,7 @@ func (b *Backend) Probe(ctx context.Context, name string) error {
 		return invalidf("%s is a Sentinel: add --sentinel with the master's name", b.Labels[first.index])
 	case b.Quorum:
 	case first.mode == "cluster":
-		return b.joinCluster(ctx, b.Clients[first.index].(*redis.Client), b.LockKey(name))
+		return b.joinCluster(ctx, first.index)
 	case len(b.Clients) > 1:
 		return invalidf("several servers need --sentinel or --quorum, unless they are nodes of one cluster")
 	}
@@ -69,7 +60,7 @@ func (b *Backend) greet(ctx context.Context) (greeting, error) {
 	failures := make([]error, len(b.Clients))
 	for i, client := range b.Clients {
 		go func() {
-			mode, err := b.greetOne(ctx, client)
+			mode, err := inTime(ctx, func() (string, error) { return serverMode(ctx, client) })
 			greetings <- greeting{i, mode, err}
 		}()
 	}
@@ -93,47 +84,15 @@ func (b *Backend) greet(ctx context.Context) (greeting, error) {
 	return greeting{}, b.unreachable(failures)
 }
 
-// greetOne takes probeTimeout at most. It leaves its request behind, since go-redis does not interrupt a read for ctx.
-func (b *Backend) greetOne(ctx context.Context, client redis.UniversalClient) (mode string, _ error) {
-	answered := make(chan greeting, 1)
-	go func() {
-		mode, err := serverMode(ctx, client)
-		answered <- greeting{mode: mode, err: err}
-	}()
-	timeout := time.After(probeTimeout)
-	overdue := time.After(probeTimeout - pingTimeout)
-	silence := errSilent
-	for {
-		select {
-		case answer := <-answered:
-			if answer.err != nil && brokeHandshake(answer.err) && b.lacksTLS(ctx, client) {
-				return "", errNoTLS
-			}
-			return answer.mode, answer.err
-		case <-overdue:
-			if b.lacksTLS(ctx, client) {
-				silence = errNoTLS // it waits for the end of the line that it takes the handshake for
-			}
-		case <-timeout:
-			return "", silence
-		}
+// inTime gives a request probeTimeout.
+func inTime[T any](ctx context.Context, request func() (T, error)) (T, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, probeTimeout, errSilent)
+	defer cancel()
+	answer, err := retry.Interruptibly(ctx, request)
+	if err != nil && ctx.Err() != nil {
+		err = context.Cause(ctx)
 	}
-}
-
-// brokeHandshake reports whether err may come of speaking TLS to a server that does not. The Sentinel client keeps
-// no more than the text of the first.
-func brokeHandshake(err error) bool {
-	return hungUp(err) || strings.Contains(err.Error(), "does not look like a TLS handshake")
-}
-
-// lacksTLS reports whether client is set to use TLS, and its server answers without. It sends no credentials.
-func (b *Backend) lacksTLS(ctx context.Context, client redis.UniversalClient) bool {
-	single, ok := client.(*redis.Client)
-	if !ok || single.Options().TLSConfig == nil {
-		return false
-	}
-	server := single.Options()
-	return answersPing(ctx, new(net.Dialer).DialContext, server.Network, cmp.Or(b.sentinel, server.Addr))
+	return answer, err
 }
 
 // serverMode asks with HELLO, which no ACL can forbid.
@@ -143,9 +102,6 @@ func serverMode(ctx context.Context, client redis.UniversalClient) (string, erro
 	if redis.HasErrorPrefix(err, "unknown command") || redis.HasErrorPrefix(err, "wrong number of arguments") {
 		return "", nil // a proxy, or the embedded server
 	}
-	if single, ok := client.(*redis.Client); ok && hungUp(err) && answersPing(ctx, single.Options().Dialer, single.Options().Network, single.Options().Addr) {
-		return "", errNoHello
-	}
 	mode, _ := hello.Val()["mode"].(string)
 	return mode, err
 }
@@ -153,24 +109,6 @@ func serverMode(ctx context.Context, client redis.UniversalClient) (string, erro
 func hungUp(err error) bool {
 	var network *net.OpError
 	return errors.Is(err, io.EOF) || errors.As(err, &network) && network.Op != "dial" && !network.Timeout()
-}
-
-type dialer = func(ctx context.Context, network, addr string) (net.Conn, error)
-
-// answersPing asks by hand, since go-redis opens every connection with HELLO.
-func answersPing(ctx context.Context, dial dialer, network, addr string) bool {
-	ctx, cancel := context.WithTimeout(ctx, pingTimeout)
-	defer cancel()
-	conn, err := dial(ctx, network, addr)
-	if err != nil {
-		return false
-	}
-	defer conn.Close()
-	deadline, _ := ctx.Deadline()
-	_ = conn.SetDeadline(deadline)
-	_, _ = io.WriteString(conn, "*1\r\n$4\r\nPING\r\n")
-	reply, _ := bufio.NewReader(conn).ReadString('\n') // empty after any failure
-	return strings.HasPrefix(reply, "+PONG") || strings.HasPrefix(reply, "-NOAUTH")
 }
 
 func (b *Backend) unreachable(failures []error) error {
@@ -185,7 +123,7 @@ func (b *Backend) unreachable(failures []error) error {
 		}
 	}
 	cause := errors.Join(failures...)
-	fault := &store.Fault{Err: cause, Permanent: slices.ContainsFunc(failures, isPermanent)} // for retry.MayPass
+	fault := &store.Fault{Err: cause, Permanent: slices.ContainsFunc(failures, transport.IsPermanent)} // for retry.MayPass
 	return &Error{
 		text:   "cannot use Redis at " + strings.Join(reasons, "; "),
 		Hint:   b.remedy(cause),
@@ -193,12 +131,9 @@ func (b *Backend) unreachable(failures []error) error {
 	}
 }
 
-func isPermanent(err error) bool {
-	return errors.Is(err, errNoHello) || errors.Is(err, errNoTLS) || transport.IsPermanent(err)
-}
-
 func (b *Backend) remedy(err error) string {
 	var certificate *tls.CertificateVerificationError
+	var notTLS tls.RecordHeaderError
 	var refusal redis.Error
 	switch {
 	case redis.IsAuthError(err) && b.Password != nil:
@@ -207,14 +142,16 @@ func (b *Backend) remedy(err error) string {
 		return "Give the right credentials, as in redis://USER:PASSWORD@HOST or redis://:PASSWORD@HOST, or with --password-file."
 	case errors.As(err, &certificate):
 		return "Use a host name that the server's certificate has, and give its authority with --tls-ca."
-	case errors.Is(err, errNoTLS):
-		return "Use redis:// and no --tls flag, or the port on which the server has TLS."
-	case errors.Is(err, errNoHello):
-		return "Some proxies, such as twemproxy, do that. Connect to Redis itself, or through a proxy that answers HELLO, if only with an error."
+	case redis.IsPermissionError(err):
+		return "On a cluster, the user must see its nodes: allow +cluster|slots."
+	case errors.As(err, &notTLS), b.usesTLS && errors.Is(err, errSilent): // Redis takes a handshake for an unfinished line
+		return "If the server does not speak TLS, use redis:// and no --tls flag, or the port on which it has TLS."
 	case b.Sentinel != "":
 		return "Check the Sentinels' addresses and the master's name."
+	case hungUp(err) && b.usesTLS:
+		return "The server hung up. It may want --tls-cert and --tls-key. If it does not speak TLS, use redis:// and no --tls flag."
 	case hungUp(err):
-		return "The server hung up. If it speaks TLS, use rediss://; it may want --tls-cert and --tls-key too."
+		return "The server hung up. If it speaks TLS, use rediss://. A proxy must answer HELLO, if only with an error, which twemproxy does not."
 	case errors.As(err, &refusal):
 		return ""
 	}
