@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/holdfast-go/holdfast/internal/store"
+	"github.com/holdfast-go/holdfast/internal/validity"
 	"github.com/holdfast-go/holdfast/internal/waiting"
 )
 
@@ -26,7 +27,7 @@ func (c *Client) Do(ctx context.Context, name string, fn func(context.Context, *
 	}
 	if s.reentrant {
 		if lease := c.covering(ctx, name, s); lease != nil {
-			return lease.runNested(ctx, fn)
+			return c.runNested(ctx, lease, fn)
 		}
 		s.reentrant = false
 	}
@@ -34,10 +35,8 @@ func (c *Client) Do(ctx context.Context, name string, fn func(context.Context, *
 	if err != nil {
 		return err
 	}
-	return joinErrors(lease.run(ctx, fn))
+	return joinErrors(c.run(ctx, lease, fn))
 }
-
-var errNilFunc = invalid("the function to run is nil")
 
 // Acquire waits for the lock, in arrival order, until ctx ends or the limit of [WithWait] passes. A nil error
 // means that the lock is held now; the caller must release it, since it is renewed until then. After an error
@@ -127,7 +126,7 @@ func (a *acquisition) begin() error {
 
 func (a *acquisition) announceWait(refusal *store.Refusal) {
 	a.contended = !refusal.Recovering
-	a.client.emit(func() Event { return a.event(EventWaiting, a.refused(refusal, 0)) })
+	a.client.observers.emit(func() Event { return a.event(EventWaiting, a.refused(refusal, 0)) })
 }
 
 func (a *acquisition) conclude(key string, outcome *waiting.Outcome) (*Lease, error) {
@@ -136,7 +135,7 @@ func (a *acquisition) conclude(key string, outcome *waiting.Outcome) (*Lease, er
 	if outcome.Claim == nil {
 		return nil, a.giveUp(a.explain(outcome))
 	}
-	lease := a.client.newLease(a.ctx, a.name, key, a.settings, outcome)
+	lease := a.newLease(key, outcome)
 	granted := false
 	defer func() { // an observer may panic
 		if !granted && lease.abandon() {
@@ -150,16 +149,29 @@ func (a *acquisition) conclude(key string, outcome *waiting.Outcome) (*Lease, er
 	return lease, nil
 }
 
+// newLease returns the lease of a grant. grant must follow.
+func (a *acquisition) newLease(key string, outcome *waiting.Outcome) *Lease {
+	l := &Lease{
+		owner: a.client, config: &a.client.config, settings: a.settings, parent: a.ctx, name: a.name, key: key,
+		claim: outcome.Claim, token: outcome.Token, granted: outcome.Ended, outOfTurn: outcome.OutOfTurn, limit: outcome.Limit,
+		clock: validity.Start(outcome.Sent, a.settings.ttl, a.settings.grace),
+	}
+	l.alone[0] = l
+	l.followers = l.firstFollower[:0]
+	return l
+}
+
 // grant tells the observers of a lease, and starts it. It fails if the client has been closed, or if they took so
 // long that the lease has run out.
 func (a *acquisition) grant(lease *Lease) error {
-	a.client.emit(func() Event {
+	a.client.observers.emit(func() Event {
 		event := a.event(EventGranted, nil)
 		event.Context, event.Fence, event.Expiry = lease.Context(), lease.Fence(), lease.Expiry()
 		return event
 	})
 	now := time.Now()
-	if !lease.start(now) {
+	if a.client.isClosed() || !lease.start(now) {
+		lease.lose(ErrClosed)
 		return ErrClosed
 	}
 	if err := lease.errAt(now); errors.Is(err, ErrLost) {
@@ -207,7 +219,7 @@ func (a *acquisition) refused(refusal *store.Refusal, age time.Duration) error {
 }
 
 func (a *acquisition) giveUp(err error) error {
-	a.client.emit(func() Event {
+	a.client.observers.emit(func() Event {
 		if errors.Is(err, errAlreadyDone) {
 			return a.event(EventGaveUp, nil)
 		}

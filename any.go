@@ -66,7 +66,7 @@ func (c *Client) DoAny(ctx context.Context, names []string, fn func(context.Cont
 	if err != nil {
 		return err
 	}
-	return joinErrors(lease.run(ctx, fn))
+	return joinErrors(c.run(ctx, lease, fn))
 }
 
 // poolFor leaves out the names for which the caller would wait on itself, and fails if that is all of them.
@@ -95,19 +95,4 @@ func (c *Client) poolFor(ctx context.Context, names []string, s *settings) (wait
 	// A nested caller's right is its own. And one that only tries must not be answered by a look from before its call.
 	pool.Shares = len(nested) == 0 && s.wait > 0
 	return pool, nil
-}
-
-// trackPooled spares the client's next callers from asking for a name that it holds itself. untrack undoes it.
-func (c *Client) trackPooled(lease *Lease) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.leases[lease.token.ID] == lease {
-		c.pooled[lease.name] = lease
-	}
-}
-
-func (c *Client) holdsPooled(name string) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.pooled[name] != nil
 }

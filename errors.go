@@ -107,6 +107,11 @@ func newError(text string, tags ...error) error { return &taggedError{text, tags
 func (e *taggedError) Error() string   { return "holdfast: " + e.text }
 func (e *taggedError) Unwrap() []error { return e.tags }
 
+var (
+	errNilFunc   = invalid("the function to run is nil")
+	errNilOption = invalid("an option is nil")
+)
+
 func invalid(reason string) error { return newError(reason, ErrInvalid) }
 
 // refused describes what the store cannot do, if anything.
@@ -126,6 +131,17 @@ func lost(name, how string) error {
 
 func revoked(name string) error {
 	return newError(fmt.Sprintf("the lock %q was revoked", name), ErrRevoked)
+}
+
+func evictionError(name string, standing store.Standing) error {
+	if standing == store.Revoked {
+		return revoked(name)
+	}
+	return goneError(name)
+}
+
+func goneError(name string) error {
+	return lost(name, "its key expired, was deleted or was taken over")
 }
 
 func recovering(action, name string, left time.Duration) error {

@@ -6,6 +6,16 @@ import (
 	"time"
 )
 
+// Mode is the way in which a lock is held. Different modes on one name conflict.
+type Mode string
+
+// The modes.
+const (
+	ModeExclusive Mode = "exclusive"
+	ModeShared    Mode = "shared"
+	ModeSemaphore Mode = "semaphore"
+)
+
 // EventKind says what an [Event] reports. Later releases may add kinds.
 type EventKind string
 
@@ -48,15 +58,18 @@ type Event struct {
 	Err       error
 }
 
+// observers are the functions of [WithObserver].
+type observers []func(Event)
+
 // emit is the one way in which observers are told. The caller holds no mutex, and is not a goroutine that carries
 // requests: an observer may call anything. The event is made only if there is an observer.
-func (c *Client) emit(describe func() Event) {
-	if len(c.observers) == 0 {
+func (all observers) emit(describe func() Event) {
+	if len(all) == 0 {
 		return
 	}
 	event := describe()
 	event.Context = context.WithoutCancel(event.Context)
-	for _, observe := range c.observers {
+	for _, observe := range all {
 		observe(event)
 	}
 }

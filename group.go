@@ -40,7 +40,7 @@ func (c *Client) DoAll(ctx context.Context, names []string, fn func(context.Cont
 	}
 	c.work.Begin()
 	defer c.work.End()
-	work := newLeaseContext(ctx, g.leases, true)
+	work := c.workContext(ctx, g.leases)
 	defer func() {
 		leaseErrs := g.each(func(l *Lease) error { return l.finish(ctx) })
 		err = joinErrors(err, cmp.Or(leaseErrs...))
@@ -165,16 +165,6 @@ func (c *Client) takeFree(ctx context.Context, g *Group, names []string, s *sett
 		}
 	}
 	return asking.Err() == nil
-}
-
-// waitingSince returns the settings with what is left of a wait that spans several acquisitions.
-func (s *settings) waitingSince(began time.Time) *settings {
-	rest := *s
-	rest.wait = max(s.wait, 0) - time.Since(began)
-	if s.wait < forever-waiting.TryLimit {
-		rest.giveUpBy = began.Add(max(s.wait, 0) + waiting.TryLimit)
-	}
-	return &rest
 }
 
 // abandon gives back locks under which no work was done, so no minimum hold applies.

@@ -3,6 +3,7 @@ package holdfast
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/holdfast-go/holdfast/internal/retry"
@@ -21,36 +22,37 @@ func (c *Client) Lead(ctx context.Context, name string, fn func(context.Context,
 		return err
 	}
 	admitted := false
-	failures := 0
-	began := time.Now()
 	for {
-		campaign := acquisition{client: c, ctx: ctx, name: name, settings: s.waitingSince(began)}
-		if admitted {
-			campaign.settings.boundsWaiters, campaign.settings.maxWaiters = false, 0 // it is no newcomer
-		}
-		lease, err := campaign.run()
-		admitted = admitted || campaign.admitted
-		switch {
-		case err == nil:
-			workErr, leaseErr := lease.run(ctx, func(ctx context.Context, lease *Lease) error {
-				return joinErrors(fn(ctx, lease), stoppedByShutdown(ctx))
-			})
-			if !errors.Is(leaseErr, ErrLost) {
-				return joinErrors(workErr, leaseErr)
-			}
-			failures = 0
-			began = time.Now()
-		case errors.Is(err, ErrLost): // before fn could start
-			began = time.Now()
-		case ctx.Err() != nil, time.Since(began) >= s.wait, !retry.MayPass(err, admitted):
+		lease, err := c.campaign(ctx, name, s, &admitted)
+		if errors.Is(err, ErrLost) { // before fn could start
+			continue
+		} else if err != nil {
 			return err
-		default:
-			failures++
-			select {
-			case <-time.After(retry.Backoff(failures)):
-			case <-ctx.Done():
-			case <-c.open.Done():
-			}
+		}
+		workErr, leaseErr := c.run(ctx, lease, func(ctx context.Context, lease *Lease) error {
+			return joinErrors(fn(ctx, lease), stoppedByShutdown(ctx))
+		})
+		if !errors.Is(leaseErr, ErrLost) {
+			return joinErrors(workErr, leaseErr)
 		}
 	}
+}
+
+// campaign waits for the lock through any outage. admitted says that the server has taken one of the caller's requests.
+func (c *Client) campaign(ctx context.Context, name string, s *settings, admitted *bool) (lease *Lease, err error) {
+	began := time.Now()
+	attempt := func() error {
+		a := acquisition{client: c, ctx: ctx, name: name, settings: s.waitingSince(began)}
+		if *admitted {
+			a.settings.boundsWaiters, a.settings.maxWaiters = false, 0 // it is no newcomer
+		}
+		lease, err = a.run()
+		*admitted = *admitted || a.admitted
+		return err
+	}
+	mayPass := func(err error) bool { return time.Since(began) < s.wait && retry.MayPass(err, *admitted) }
+	if err := retry.RideOut(ctx, attempt, mayPass); err != nil && ctx.Err() != nil && !errors.Is(err, ctx.Err()) {
+		return nil, fmt.Errorf("%w: %w", err, ctx.Err())
+	}
+	return lease, err
 }

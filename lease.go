@@ -13,13 +13,13 @@ import (
 	"github.com/holdfast-go/holdfast/internal/store"
 	"github.com/holdfast-go/holdfast/internal/tasks"
 	"github.com/holdfast-go/holdfast/internal/validity"
-	"github.com/holdfast-go/holdfast/internal/waiting"
 )
 
 // A Lease is one grant of a lock. It is held until it is released or lost, and never held again after that.
 // It is safe for concurrent use.
 type Lease struct {
-	client    *Client
+	owner     owner
+	config    *config
 	name, key string
 	claim     store.Claim
 	token     store.Token
@@ -33,9 +33,6 @@ type Lease struct {
 	alone   [1]*Lease       // itself, for what takes a list of leases
 	ctxOnce sync.Once
 	ctx     context.Context // made when it is first asked for
-
-	// otherHandle is the next of the client's leases with the same id. The client's mutex guards it.
-	otherHandle *Lease
 
 	// mu guards the fields below. It is never held during I/O or an event, so nothing can delay the end.
 	mu    sync.Mutex
@@ -52,6 +49,17 @@ type Lease struct {
 
 	// transactions are those that a renewal has disturbed, and that further renewals make way for.
 	transactions tasks.Group
+}
+
+// An owner keeps a client's leases, from the start of each until nothing is left of it.
+type owner interface {
+	// track reports false if the client is closed.
+	track(*Lease) bool
+	// untrack is for a lease that has ended. mayBeLeft says that its lock may be there still, for its holder to release.
+	untrack(l *Lease, mayBeLeft bool)
+	// disown is for a lease whose lock is somebody else's concern from now on.
+	disown(*Lease)
+	endGrant(store.Claim, leftover.Grant, store.Ending) (store.Standing, *store.Fault)
 }
 
 // A lease's states. Only end leaves held, and only Release and its helpers in release.go go further.
@@ -74,33 +82,18 @@ const (
 	released
 )
 
-// newLease returns the lease of a grant. start must follow.
-func (c *Client) newLease(ctx context.Context, name, key string, s *settings, grant *waiting.Outcome) *Lease {
-	l := &Lease{client: c, name: name, key: key, claim: grant.Claim, token: grant.Token, settings: s, granted: grant.Ended, parent: ctx}
-	l.outOfTurn = grant.OutOfTurn
-	l.limit = grant.Limit
-	l.alone[0] = l
-	l.followers = l.firstFollower[:0]
-	l.clock = validity.Start(grant.Sent, s.ttl, s.grace)
-	l.renewals.next = l.clock.RenewalDue()
-	return l
-}
-
-// start reports false, and ends the lease, if the client has been closed. An observer may have ended it already.
+// start reports false if the client has been closed. An observer may have ended the lease already.
 func (l *Lease) start(now time.Time) bool {
 	l.mu.Lock()
-	open := !l.client.isClosed()
-	if l.state == held {
-		open = l.client.track(l)
-		if open {
-			l.timer = time.AfterFunc(l.nextTick().Sub(now), l.tick)
-		}
+	defer l.mu.Unlock()
+	if l.state != held {
+		return true
 	}
-	l.mu.Unlock()
-	if !open {
-		l.lose(ErrClosed)
+	if !l.owner.track(l) {
+		return false
 	}
-	return open
+	l.timer = time.AfterFunc(l.nextTick().Sub(now), l.tick)
+	return true
 }
 
 func (l *Lease) grant() leftover.Grant { return grantOf(l.name, l.token) }
@@ -181,7 +174,7 @@ func (l *Lease) overdue(now time.Time) error {
 		return lost(l.name, fmt.Sprintf("its fixed lease of %s expired", l.clock.TTL))
 	case l.renewals.fault != nil:
 		return lost(l.name, fmt.Sprintf("it expired, since renewal failed: %v", l.renewals.fault))
-	case l.renewals.latest != nil:
+	case l.renewals.latest.awaitsAnswer():
 		return lost(l.name, "it expired, since no renewal was answered")
 	}
 	return lost(l.name, "it expired before a renewal was confirmed")
@@ -213,9 +206,9 @@ func (l *Lease) nextTick() time.Time {
 	}
 	maxHold := l.settings.maxHold
 	orSooner(maxHold > 0 && maxHold < next.Sub(l.granted), l.granted.Add(maxHold))
-	orSooner(l.settings.autoRenew, l.renewals.next)
+	renewal := l.nextRenewal()
+	orSooner(!renewal.IsZero(), renewal)
 	orSooner(!l.renewals.listens, l.granted.Add(listenAfter))
-	orSooner(!l.renewals.nextCheck.IsZero(), l.renewals.nextCheck)
 	return next
 }
 
@@ -243,11 +236,10 @@ func (l *Lease) endAsLost(cause error, standing store.Standing) bool {
 	}
 	if standing == store.Gone {
 		l.clock = l.clock.Freed(time.Now())
-	} else if l.timer != nil {
-		l.client.leftovers.Add(l.claim, l.grant()) // before the lease stops counting as work, so that Shutdown always sees one of them
 	}
 	l.end(cause)
-	l.client.untrack(l)
+	hasStarted := l.timer != nil
+	l.owner.untrack(l, hasStarted && standing != store.Gone)
 	return true
 }
 
@@ -269,7 +261,7 @@ func (l *Lease) end(cause error) {
 }
 
 func (l *Lease) emit(kind EventKind, err error) {
-	l.client.emit(func() Event {
+	l.config.observers.emit(func() Event {
 		return Event{
 			Kind: kind, Context: l.Context(), Name: l.name, Mode: l.Mode(),
 			Fence: l.token.Fence, Elapsed: time.Since(l.granted), Expiry: l.Expiry(), Err: err,

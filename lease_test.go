@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/holdfast-go/holdfast/internal/embedded"
+	"github.com/holdfast-go/holdfast/internal/store"
 	"github.com/holdfast-go/holdfast/internal/testenv"
 	"github.com/holdfast-go/holdfast/internal/validity"
 )
@@ -37,7 +38,7 @@ func TestErrReadsTheClockWithoutWaitingForTheTimer(t *testing.T) {
 	onVirtualTime(t, func(t *testing.T, _ *Client, hold func(string) *Lease) {
 		lease := hold("job")
 		lease.timer.Stop() // as in a process that has only just woken
-		time.Sleep(time.Until(lease.Expiry()) - defaultTTL/10)
+		time.Sleep(time.Until(lease.Expiry()) - store.DefaultTTL/10)
 		if !errors.Is(lease.Err(), ErrLost) || lease.Context().Err() == nil {
 			t.Errorf("got %v, and the context has %v", lease.Err(), lease.Context().Err())
 		}
@@ -46,18 +47,17 @@ func TestErrReadsTheClockWithoutWaitingForTheTimer(t *testing.T) {
 
 func backdate(l *Lease, by time.Duration) {
 	l.clock = validity.Start(time.Now().Add(-by), l.clock.TTL, l.clock.Grace)
-	l.renewals.next = l.clock.RenewalDue()
 }
 
 func TestSuspendRenewsOrEndsTheLeasesThatItOvertook(t *testing.T) {
 	onVirtualTime(t, func(t *testing.T, c *Client, hold func(string) *Lease) {
 		due, expired := hold("due"), hold("expired")
 		// Time that passed without their timers noticing.
-		backdate(due, defaultTTL/2)
-		backdate(expired, defaultTTL)
+		backdate(due, store.DefaultTTL/2)
+		backdate(expired, store.DefaultTTL)
 		c.checkClock(time.Now(), time.Minute)
 		synctest.Wait()
-		if left := time.Until(due.Expiry()); left < defaultTTL*9/10 || expired.Context().Err() == nil {
+		if left := time.Until(due.Expiry()); left < store.DefaultTTL*9/10 || expired.Context().Err() == nil {
 			t.Errorf("the first has %s left, and the context of the second has %v", left, expired.Context().Err())
 		}
 	})

@@ -16,7 +16,7 @@ var errReentrantElsewhere = invalid("Reentrant is for Do only")
 // covering returns a lease in ctx under which work that asks for s may run.
 func (c *Client) covering(ctx context.Context, name string, s *settings) *Lease {
 	for lease := range carried(ctx, name) {
-		if lease.client == c && lease.settings.covers(s) {
+		if lease.owner == c && lease.settings.covers(s) {
 			return lease
 		}
 	}
@@ -29,8 +29,8 @@ func (s *settings) covers(wanted *settings) bool {
 
 // runNested calls fn under a lease that an outer call will release. That call does not wait for it, so even a
 // release is a loss here.
-func (l *Lease) runNested(ctx context.Context, fn func(context.Context, *Lease) error) error {
-	work := newLeaseContext(ctx, l.alone[:], true) // ctx may have been detached from the lease
+func (c *Client) runNested(ctx context.Context, l *Lease, fn func(context.Context, *Lease) error) error {
+	work := c.workContext(ctx, l.alone[:]) // ctx may have been detached from the lease
 	defer work.leave()
 	if err := work.tooLate(); err != nil {
 		return err
@@ -44,7 +44,7 @@ func (c *Client) holdsItself(ctx context.Context, name string, s *settings) (hol
 	var own []store.Holder
 	var counted []*Lease // a reentrant call carries its lease a second time
 	for lease, bound := range carried(ctx, name) {
-		if lease.client != c {
+		if lease.owner != c {
 			continue
 		}
 		holds = true
@@ -65,7 +65,7 @@ func (c *Client) holdsItself(ctx context.Context, name string, s *settings) (hol
 // right, or a chain of overlapping leases could keep a writer out for ever.
 func (c *Client) isNested(ctx context.Context, name string) bool {
 	for lease := range carried(ctx, name) {
-		if lease.client == c && !lease.outOfTurn {
+		if lease.owner == c && !lease.outOfTurn {
 			return true
 		}
 	}

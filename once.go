@@ -43,7 +43,7 @@ func (c *Client) Once(ctx context.Context, name string, window time.Duration, fn
 	} else if err != nil {
 		return false, err
 	}
-	workErr, leaseErr := lease.run(ctx, func(ctx context.Context, lease *Lease) error {
+	workErr, leaseErr := c.run(ctx, lease, func(ctx context.Context, lease *Lease) error {
 		ran = true
 		workErr := fn(ctx, lease)
 		ended := lease.Err() // which also ends ctx, if the lease's time has run out
@@ -73,18 +73,4 @@ func (c *Client) Forget(ctx context.Context, name string) error {
 		return failed("forget", name, fault)
 	}
 	return nil
-}
-
-func (c *Client) exclusiveSettings(call string, fn func(context.Context, *Lease) error, opts []Option) (*settings, error) {
-	s := c.defaults
-	if err := s.apply(opts); err != nil {
-		return nil, err
-	}
-	switch {
-	case fn == nil:
-		return nil, errNilFunc
-	case s.mode() != ModeExclusive:
-		return nil, invalid(call + " is for exclusive locks only")
-	}
-	return &s, c.configure(&s, nil)
 }

@@ -5,33 +5,6 @@ import (
 	"time"
 )
 
-// An Option changes one call.
-type Option interface {
-	applyToCall(*settings)
-}
-
-// A ClientOption changes a client.
-type ClientOption interface {
-	applyToClient(*Client)
-}
-
-// A CommonOption changes one call or, given to [New], sets the client's default.
-type CommonOption interface {
-	Option
-	ClientOption
-}
-
-type (
-	callOption   func(*settings)
-	clientOption func(*Client)
-	commonOption func(*settings)
-)
-
-func (o callOption) applyToCall(s *settings)   { o(s) }
-func (o clientOption) applyToClient(c *Client) { o(c) }
-func (o commonOption) applyToCall(s *settings) { o(s) }
-func (o commonOption) applyToClient(c *Client) { o(&c.defaults) }
-
 // WithTTL sets how long the lock outlives a dead holder: 100 ms to 30 days. The default is 20 s, or
 // the window of [WithRecovery] if that is shorter.
 func WithTTL(d time.Duration) CommonOption {
@@ -157,12 +130,12 @@ func WithMinHold(d time.Duration) Option {
 // WithPrefix puts prefix before every name to make its key. The keys and channels that the client adds start
 // with it too, so an ACL can confine the client to it.
 func WithPrefix(prefix string) ClientOption {
-	return clientOption(func(c *Client) { c.prefix = prefix })
+	return clientOption(func(c *config) { c.prefix = prefix })
 }
 
 // WithSuffix puts suffix after every name to make its key.
 func WithSuffix(suffix string) ClientOption {
-	return clientOption(func(c *Client) { c.suffix = suffix })
+	return clientOption(func(c *config) { c.suffix = suffix })
 }
 
 // WithRecovery keeps a lock to one holder when the server restarts or fails over. For window (100 ms to 30 days)
@@ -173,7 +146,7 @@ func WithSuffix(suffix string) ClientOption {
 // must let scripts call INFO. It does not cover deletion or eviction, nor a deposed primary that still takes
 // writes: that needs [WithReplicas]. It is off by default, since a new server looks like a restarted one.
 func WithRecovery(window time.Duration) ClientOption {
-	return clientOption(func(c *Client) { c.recovery = &window })
+	return clientOption(func(c *config) { c.recovery = &window })
 }
 
 // WithLogger logs as warnings faults, losses and a caller that waits for its own lock,
@@ -188,7 +161,7 @@ func WithLogger(logger *slog.Logger) ClientOption {
 // WithObserver calls observe for every [Event]. It is called from many goroutines, and holds up the call that
 // the event is about. It may call any method of the client or a lease. Several observers add up.
 func WithObserver(observe func(Event)) ClientOption {
-	return clientOption(func(c *Client) {
+	return clientOption(func(c *config) {
 		if observe != nil {
 			c.observers = append(c.observers, observe)
 		}

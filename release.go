@@ -5,7 +5,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/holdfast-go/holdfast/internal/leftover"
 	"github.com/holdfast-go/holdfast/internal/store"
 	"github.com/holdfast-go/holdfast/internal/validity"
 )
@@ -44,7 +43,7 @@ func (l *Lease) Release(_ context.Context) error {
 	l.state = releasing
 	l.mu.Unlock()
 
-	err := l.finishRelease(l.client.endGrant(l.claim, l.grant(), ending))
+	err := l.finishRelease(l.owner.endGrant(l.claim, l.grant(), ending))
 	switch {
 	case !wasHeld: // its end has been reported
 	case errors.Is(err, ErrLost):
@@ -53,23 +52,6 @@ func (l *Lease) Release(_ context.Context) error {
 		l.emit(EventReleased, err)
 	}
 	return err
-}
-
-// endGrant tells the server of a release, by [store.Claim.End]. The grant's other handles on this client end first, and
-// so does one that is resumed meanwhile.
-func (c *Client) endGrant(claim store.Claim, grant leftover.Grant, ending store.Ending) (store.Standing, *store.Fault) {
-	if ending.Shared {
-		c.endHandles(grant)
-		defer c.endHandles(grant)
-	}
-	return c.leftovers.End(claim, grant, ending)
-}
-
-func (c *Client) endHandles(grant leftover.Grant) {
-	c.sharedEndings.Add(1)
-	if handles := c.handlesOf(grant); len(handles) > 0 {
-		loseAll(handles, lost(grant.Name, "it was released by its token, or through another handle"), store.Gone)
-	}
 }
 
 // finishRelease takes in what came of telling the server, and returns the release's result.
@@ -98,7 +80,7 @@ func (l *Lease) finishRelease(standing store.Standing, fault *store.Fault) error
 		close(r.over)
 		r.over = nil
 	}
-	l.client.untrack(l)
+	l.owner.untrack(l, false)
 	return r.err
 }
 
@@ -126,9 +108,7 @@ func (l *Lease) awaitRelease() error {
 // It does not check that the lock is still held: [Lease.Err] then gives [ErrReleased] only if it was.
 func (l *Lease) Detach() string {
 	_ = l.Err() // a lease whose time has run out is lost, and not detached
-	if l.abandon() {
-		l.client.leftovers.Remove(l.grant())
-	}
+	l.abandon()
 	return l.Token()
 }
 
@@ -144,7 +124,7 @@ func (l *Lease) abandon() bool {
 		if errors.Is(l.cause, ErrLost) {
 			l.release.err = l.cause
 		}
-		l.client.untrack(l)
+		l.owner.disown(l)
 	}
 	l.mu.Unlock()
 	if was == held {

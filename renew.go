@@ -12,17 +12,39 @@ import (
 // listenAfter is when a lease starts to listen for its revocation. Shorter holds pay nothing for that.
 const listenAfter = 750 * time.Millisecond
 
-// renewals is what a lease knows of the requests that its timer sends. The lease's mutex guards it.
+// renewals is what a lease knows of the requests that keep it. The lease's mutex guards it.
 type renewals struct {
-	next   time.Time
-	latest *timedRenewal // nil once that has its outcome
-	fault  *store.Fault  // of the last, if it failed
+	latest *renewal // of those that the timer has sent
+	// notBefore keeps the timer from sending another too soon. A confirmation clears it.
+	notBefore time.Time
+	fault     *store.Fault // of the last, if it failed
 
 	listens bool
-	// checkWaits says that a check waits for its turn. nextCheck is set when one has failed.
-	checkWaits bool
-	nextCheck  time.Time
+	// nudges counts the times that the lease may have missed a notice, and checked those that a confirmation has followed.
+	nudges, checked int
 }
+
+// A renewal is one request. The lease's mutex guards it.
+type renewal struct {
+	lease *Lease
+	// ttl is zero for a check, which asks for no more time than the lease has.
+	ttl   time.Duration
+	state renewalState
+	// These are set when its turn comes.
+	sent   time.Time
+	nudges int
+}
+
+type renewalState uint8
+
+const (
+	queued renewalState = iota
+	unanswered
+	answered
+	calledOff
+)
+
+func (r *renewal) awaitsAnswer() bool { return r != nil && r.state <= unanswered }
 
 // Renew makes the lease last for its TTL from now. It never shortens the lock or takes it anew, though it
 // restores it on a recovering server. [ErrUnavailable] is not a loss: the lease stands until its time runs out.
@@ -38,7 +60,7 @@ func (l *Lease) Renew(ctx context.Context) error {
 func (l *Lease) Extend(ctx context.Context, ttl time.Duration) error {
 	s := *l.settings
 	s.ttl = ttl
-	if err := l.client.configure(&s, nil); err != nil {
+	if err := l.config.apply(&s, nil); err != nil {
 		return err
 	}
 	l.awaitTransactions(ctx)
@@ -62,29 +84,18 @@ func (l *Lease) renewNow(ctx context.Context, other *settings) error {
 	defer cancel()
 	defer context.AfterFunc(l.Context(), cancel)()
 
-	sent, _, fault := retry.Do(ctx, retry.Briefly, func(try *retry.Try[time.Time]) {
-		sent := time.Now()
+	_, _, fault := retry.Do(ctx, retry.Briefly, func(try *retry.Try[struct{}]) {
 		l.mu.Lock()
-		ttl := l.clock.TTL
-		if other != nil {
-			ttl = other.ttl
-		}
-		renewal := l.renewalFor(sent, ttl)
+		r := &renewal{lease: l, ttl: l.clock.TTL}
 		l.mu.Unlock()
-		renewal.Wanted = try.Depart
-		l.claim.Renew(renewal, func(standing store.Standing, fault *store.Fault) {
-			go func() {
-				if try.Depart() { // or it was called off, which is no failure
-					l.applyRenewal(sent, ttl, standing, fault)
-				}
-				try.Done(sent, fault)
-			}()
-		})
+		if other != nil {
+			r.ttl = other.ttl
+		}
+		r.send(try.Depart, func(fault *store.Fault) { try.Done(struct{}{}, fault) })
 	})
 	if fault == nil && other != nil {
 		l.mu.Lock()
 		l.clock.TTL, l.clock.Grace = other.ttl, other.grace
-		l.renewals.next = sent.Add(other.ttl / 3)
 		l.schedule()
 		l.mu.Unlock()
 	}
@@ -94,120 +105,152 @@ func (l *Lease) renewNow(ctx context.Context, other *settings) error {
 	return failed("renew", l.name, fault)
 }
 
-// renewalFor is called with l.mu held.
-func (l *Lease) renewalFor(now time.Time, ttl time.Duration) store.Renewal {
-	return store.Renewal{Token: l.token, TTL: l.clock.Covering(now, ttl), Replicas: l.settings.replicas, ValidUntil: l.clock.End()}
+// renewalDue is from when the lease needs a confirmation, or zero if it needs none. l.mu is held.
+func (l *Lease) renewalDue() time.Time {
+	switch {
+	case l.renewals.checked < l.renewals.nudges:
+		return l.granted
+	case l.settings.autoRenew:
+		return l.clock.RenewalDue()
+	}
+	return time.Time{}
 }
 
-// renewIfDue is the timer's part in renewing. It does not wait: the answer comes to timedRenewal.finish.
-func (l *Lease) renewIfDue() {
-	now := time.Now()
-	l.mu.Lock()
-	r := &l.renewals
-	due := l.state == held && l.settings.autoRenew && validity.Reached(now, r.next)
-	if latest := l.clock.LatestRenewal(); due && l.transactions.Busy() && !validity.Reached(now, latest) {
-		due = false
-		r.next = latest
+// nextRenewal is when the timer sends one, or zero for never. l.mu is held.
+func (l *Lease) nextRenewal() time.Time {
+	due := l.renewalDue()
+	if !due.IsZero() && due.Before(l.renewals.notBefore) {
+		return l.renewals.notBefore
 	}
-	if !due {
-		l.schedule()
-		l.mu.Unlock()
-		return
-	}
+	return due
+}
 
+func hasCome(moment time.Time) bool { return !moment.IsZero() && validity.Reached(time.Now(), moment) }
+
+// renewIfDue is the timer's part in renewing. It does not wait for the answer.
+func (l *Lease) renewIfDue() {
+	l.mu.Lock()
+	isDue := l.state == held && hasCome(l.nextRenewal())
+	isOverdue := isDue && l.renewals.latest.awaitsAnswer() && l.renewals.latest.ttl > 0
 	gap := l.clock.RetryGap()
-	r.next = now.Add(gap)
-	previous := r.latest
-	// If the previous one still waits for its turn, another would only add to the backlog that holds it up.
-	if previous == nil || !previous.sent.IsZero() {
-		r.latest = &timedRenewal{lease: l, ttl: l.clock.TTL}
+	var r *renewal
+	if isDue {
+		r = l.planRenewal()
 	}
-	latest := r.latest
-	renewal := l.renewalFor(now, latest.ttl)
 	l.schedule()
 	l.mu.Unlock()
 
-	if latest != previous {
-		renewal.Wanted = latest.depart
-		l.claim.Renew(renewal, latest.finish)
+	if r != nil {
+		r.send(nil, nil)
 	}
-	if previous != nil {
+	if isOverdue {
 		l.emit(EventRenewFailed, failed("renew", l.name, retry.Silence(gap)))
 	}
 }
 
-// A timedRenewal is one that the lease's timer has called for. The lease's mutex guards it.
-type timedRenewal struct {
-	lease     *Lease
-	ttl       time.Duration
-	sent      time.Time // zero until its turn has come
-	calledOff bool
+// planRenewal returns the request to send now, if any, and says when to think again. l.mu is held.
+func (l *Lease) planRenewal() *renewal {
+	all := &l.renewals
+	var ttl time.Duration
+	if l.settings.autoRenew && hasCome(l.clock.RenewalDue()) {
+		ttl = l.clock.TTL
+	}
+	if latest := l.clock.LatestRenewal(); ttl > 0 && l.transactions.Busy() && !hasCome(latest) {
+		all.notBefore = latest
+		return nil
+	}
+	all.notBefore = time.Now().Add(l.clock.RetryGap())
+	if due := l.clock.RenewalDue(); ttl == 0 && l.settings.autoRenew && due.Before(all.notBefore) {
+		all.notBefore = due // a check does not put off a renewal
+	}
+	if all.latest != nil && all.latest.state == queued && all.latest.ttl >= ttl {
+		return nil // another would only add to the backlog that holds that one up
+	}
+	all.latest = &renewal{lease: l, ttl: ttl}
+	return all.latest
 }
 
-// depart calls the renewal off if the lease has ended, or an earlier renewal has got through meanwhile.
-func (r *timedRenewal) depart() bool {
+// send returns at once. A caller that waits for the outcome says whether it still does, and is told once the lease has
+// taken that in. The timer gives neither function.
+func (r *renewal) send(callerWaits func() bool, done func(*store.Fault)) {
+	l := r.lease
+	l.mu.Lock()
+	request := store.Renewal{Token: l.token, TTL: l.clock.Covering(time.Now(), r.ttl), Replicas: l.settings.replicas, ValidUntil: l.clock.End()}
+	l.mu.Unlock()
+	request.Wanted = func() bool { return r.depart(callerWaits) }
+	l.claim.Renew(request, func(standing store.Standing, fault *store.Fault) {
+		go func() { // not on the goroutine that carries requests, since an observer may wait for one
+			r.conclude(standing, fault)
+			if done != nil {
+				done(fault)
+			}
+		}()
+	})
+}
+
+// depart calls the timer's renewal off if the lease has ended, or another has got through meanwhile. It may be asked
+// again, for another server or another script.
+func (r *renewal) depart(callerWaits func() bool) bool {
 	l := r.lease
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	switch now := time.Now(); {
-	case r.calledOff || !r.sent.IsZero(): // asked again, for another server or another script
-	case l.state == held && validity.Reached(now, l.clock.RenewalDue()):
-		r.sent = now
-	default:
-		r.calledOff = true
-	}
-	return !r.calledOff
-}
-
-func (r *timedRenewal) finish(standing store.Standing, fault *store.Fault) {
-	l := r.lease
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.renewals.latest == r {
-		l.renewals.latest = nil
-	}
-	if !r.calledOff {
-		// Not on the goroutine that carries requests, since an observer may wait for one.
-		go l.applyRenewal(r.sent, r.ttl, standing, fault)
-	}
-}
-
-// applyRenewal takes in the answer to a renewal for ttl that was sent at the given time.
-func (l *Lease) applyRenewal(sent time.Time, ttl time.Duration, standing store.Standing, fault *store.Fault) {
 	switch {
+	case r.state != queued:
+	case callerWaits != nil && callerWaits(), callerWaits == nil && l.state == held && hasCome(l.renewalDue()):
+		r.state, r.sent, r.nudges = unanswered, time.Now(), l.renewals.nudges
+	default:
+		r.state = calledOff
+	}
+	return !r.sent.IsZero()
+}
+
+// conclude takes in the answer.
+func (r *renewal) conclude(standing store.Standing, fault *store.Fault) {
+	l := r.lease
+	l.mu.Lock()
+	wasCalledOff := r.state == calledOff
+	r.state = answered
+	l.mu.Unlock()
+	switch {
+	case wasCalledOff:
 	case l.Err() != nil: // a confirmation that comes after the lease's time does not bring it back
+	case fault != nil && r.ttl == 0: // the lease is no worse off, and checks again
 	case fault != nil:
 		l.mu.Lock()
 		l.renewals.fault = fault
 		l.mu.Unlock()
 		l.emit(EventRenewFailed, failed("renew", l.name, fault))
 	case standing == store.Held:
-		if l.confirm(sent, ttl) {
+		if l.confirm(r) {
 			l.emit(EventRenewed, nil)
 		}
 	case standing == store.Restored:
-		l.confirm(sent, ttl)
+		l.confirm(r)
 		l.emit(EventRestored, nil)
 	default:
 		l.evicted(standing)
 	}
 }
 
-// confirm counts from a request that was sent at the given time, and reports whether that moved the expiry on.
-func (l *Lease) confirm(sent time.Time, ttl time.Duration) (moved bool) {
+// confirm counts from when the renewal was sent, and reports whether that moved the expiry on.
+func (l *Lease) confirm(r *renewal) (moved bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.state != held {
 		return false
 	}
-	before := l.clock
-	l.clock = before.Renewed(sent, ttl)
-	if sent.After(before.Confirmed) {
-		l.renewals.next = l.clock.RenewalDue()
-		l.renewals.fault = nil
+	all := &l.renewals
+	expiry := l.clock.Expiry
+	if r.ttl > 0 {
+		l.clock = l.clock.Renewed(r.sent, r.ttl)
+		all.fault = nil
+	}
+	all.checked = max(all.checked, r.nudges)
+	if !all.latest.awaitsAnswer() || !hasCome(l.renewalDue()) {
+		all.notBefore = time.Time{}
 	}
 	l.schedule()
-	return l.clock.Expiry.After(before.Expiry)
+	return l.clock.Expiry.After(expiry)
 }
 
 // evicted ends a lease whose grant is revoked or gone.
@@ -215,25 +258,11 @@ func (l *Lease) evicted(standing store.Standing) {
 	loseAll(l.alone[:], evictionError(l.name, standing), standing)
 }
 
-func evictionError(name string, standing store.Standing) error {
-	if standing == store.Revoked {
-		return revoked(name)
-	}
-	return goneError(name)
-}
-
-func goneError(name string) error {
-	return lost(name, "its key expired, was deleted or was taken over")
-}
-
-// listenIfDue subscribes to the notice of a revocation, or repeats a check that has failed.
+// listenIfDue subscribes to the notice of a revocation.
 func (l *Lease) listenIfDue() {
-	now := time.Now()
-	r := &l.renewals
 	l.mu.Lock()
-	begins := !r.listens && !now.Before(l.granted.Add(listenAfter))
-	r.listens = r.listens || begins
-	checksAgain := !r.nextCheck.IsZero() && !now.Before(r.nextCheck)
+	begins := !l.renewals.listens && hasCome(l.granted.Add(listenAfter))
+	l.renewals.listens = l.renewals.listens || begins
 	l.mu.Unlock()
 
 	if begins {
@@ -242,47 +271,20 @@ func (l *Lease) listenIfDue() {
 			l.claim.Listen(nil) // it has ended meanwhile
 		}
 	}
-	if checksAgain {
-		l.check()
-	}
 }
 
-// check is for a lease that may have missed the notice of its revocation. It sends a renewal that asks for no more
-// time than the lease has, and does not wait.
-func (l *Lease) check() {
+// nudge makes a renewal due now, for a lease that may have missed a notice.
+func (l *Lease) nudge() {
 	l.mu.Lock()
-	r := &l.renewals
-	isNeeded := l.state == held && !r.checkWaits
-	r.checkWaits = true
-	r.nextCheck = time.Time{}
-	renewal := l.renewalFor(time.Now(), 0)
+	l.renewals.nudges++
+	var r *renewal
+	if l.state == held {
+		r = l.planRenewal()
+	}
+	l.schedule()
 	l.mu.Unlock()
-	if isNeeded {
-		renewal.Wanted = l.departCheck
-		l.claim.Renew(renewal, l.finishCheck)
-	}
-}
-
-func (l *Lease) departCheck() bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.renewals.checkWaits = false
-	return l.state == held
-}
-
-func (l *Lease) finishCheck(standing store.Standing, fault *store.Fault) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	switch {
-	case l.state != held, standing == store.Held:
-	case fault != nil:
-		l.renewals.checkWaits = false // it may never have left
-		l.renewals.nextCheck = time.Now().Add(l.clock.RetryGap())
-		l.schedule()
-	case standing == store.Restored:
-		go l.emit(EventRestored, nil)
-	default:
-		go l.evicted(standing)
+	if r != nil {
+		r.send(nil, nil)
 	}
 }
 
@@ -294,6 +296,6 @@ func (n noticeListener) Hear(notice store.Answer) {
 	case notice.Verdict == store.Evicted && notice.Fence == n.lease.token.Fence:
 		go n.lease.evicted(notice.Standing)
 	case notice.Verdict == store.Nudged:
-		n.lease.check()
+		n.lease.nudge()
 	}
 }

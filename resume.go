@@ -76,7 +76,7 @@ func (a *acquisition) resume(key string, token store.Token) (*Lease, error) {
 		grant.OutOfTurn = grant.OutOfTurn || handle.outOfTurn
 	}
 
-	lease := c.newLease(a.ctx, a.name, key, a.settings, &grant)
+	lease := a.newLease(key, &grant)
 	lease.shared.Store(true)
 	if err := a.grant(lease); err != nil {
 		return nil, err

@@ -13,18 +13,7 @@ import (
 	"github.com/holdfast-go/holdfast/internal/waiting"
 )
 
-// Mode is the way in which a lock is held. Different modes on one name conflict.
-type Mode string
-
-// The modes.
 const (
-	ModeExclusive Mode = "exclusive"
-	ModeShared    Mode = "shared"
-	ModeSemaphore Mode = "semaphore"
-)
-
-const (
-	defaultTTL    = 20 * time.Second
 	forever       = time.Duration(math.MaxInt64)
 	maxOwnerBytes = 256
 	maxPermits    = math.MaxInt32
@@ -56,7 +45,7 @@ type settings struct {
 }
 
 func defaultSettings() settings {
-	return settings{ttl: defaultTTL, wait: forever, permits: 1, autoRenew: true}
+	return settings{ttl: store.DefaultTTL, wait: forever, permits: 1, autoRenew: true}
 }
 
 var defaultOwner = sync.OnceValue(func() string {
@@ -64,14 +53,8 @@ var defaultOwner = sync.OnceValue(func() string {
 	return host + ":" + strconv.Itoa(os.Getpid())
 })
 
-// apply takes a call's options, fills in the defaults that depend on them, and checks the result.
-func (s *settings) apply(opts []Option) error {
-	for _, opt := range opts {
-		if opt == nil {
-			return invalid("an option is nil")
-		}
-		opt.applyToCall(s)
-	}
+// complete fills in the defaults that depend on other options, and checks the result.
+func (s *settings) complete() error {
 	if !s.hasGrace {
 		s.grace = s.ttl / 10
 	}
@@ -167,4 +150,14 @@ func (s *settings) fitsBeside(holders []store.Holder, limit int) bool {
 		limit = min(limit, h.Limit)
 	}
 	return !s.semaphore || permits <= limit
+}
+
+// waitingSince returns the settings with what is left of a wait that spans several acquisitions.
+func (s *settings) waitingSince(began time.Time) *settings {
+	rest := *s
+	rest.wait = max(s.wait, 0) - time.Since(began)
+	if s.wait < forever-waiting.TryLimit {
+		rest.giveUpBy = began.Add(max(s.wait, 0) + waiting.TryLimit)
+	}
+	return &rest
 }

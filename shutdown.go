@@ -2,7 +2,6 @@ package holdfast
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/holdfast-go/holdfast/internal/store"
@@ -31,32 +30,6 @@ func (c *Client) Shutdown(ctx context.Context) error {
 	return err
 }
 
-func (c *Client) awaitNoLocks(ctx context.Context) error {
-	const firstRetryGap, maxRetryGap = 50 * time.Millisecond, time.Second
-	for gap := firstRetryGap; ; gap = min(2*gap, maxRetryGap) {
-		// In this order, since work that ends may add to the leftovers.
-		isWorking := c.work.Busy()
-		left, progress := c.leftovers.Count()
-		if isWorking {
-			progress = c.work.Idle()
-		}
-		switch {
-		case !isWorking && left == 0:
-			return nil
-		case ctx.Err() != nil:
-			left += len(c.trackedLeases())
-			return newError(fmt.Sprintf("the shutdown was cut short (%v); locks that may be left: %d", ctx.Err(), left), ctx.Err())
-		}
-
-		c.leftovers.Retry(&c.tasks)
-		select {
-		case <-progress:
-		case <-time.After(gap):
-		case <-ctx.Done():
-		}
-	}
-}
-
 // Close withdraws the client's waiters, ends its leases' contexts with [ErrClosed] and stops renewing them.
 // It frees no lock, since its holder may still be working: [Lease.Release] still works, or the lock expires.
 // It leaves the Redis client open, takes at most a few seconds, and is safe to call twice.
@@ -68,11 +41,3 @@ func (c *Client) Close() error {
 	c.tasks.Wait(closeLimit)
 	return nil
 }
-
-func (c *Client) refuseCalls() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.refuse()
-}
-
-func (c *Client) isClosed() bool { return c.open.Err() != nil }

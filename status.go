@@ -5,7 +5,6 @@ import (
 	"context"
 	"iter"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -87,11 +86,6 @@ func (c *Client) snapshot(ctx context.Context, name string, detail store.Detail)
 	return c.read(name, func(key string) (store.Snapshot, *store.Fault) { return c.store.Status(ctx, key, detail) })
 }
 
-func (c *Client) snapshotIfChanged(ctx context.Context, name, digest string) (store.Snapshot, error) {
-	_, snapshot, err := c.read(name, func(key string) (store.Snapshot, *store.Fault) { return c.store.StatusIfChanged(ctx, key, digest) })
-	return snapshot, err
-}
-
 func (c *Client) read(name string, ask func(key string) (store.Snapshot, *store.Fault)) (string, store.Snapshot, error) {
 	key, err := c.keyFor(name)
 	if err != nil {
@@ -148,12 +142,6 @@ func (c *Client) List(ctx context.Context, pattern string) iter.Seq2[Status, err
 			}
 		}
 	}
-}
-
-func (c *Client) nameOf(key string) (string, bool) {
-	name := strings.TrimSuffix(strings.TrimPrefix(key, c.prefix), c.suffix)
-	own, err := c.keyFor(name)
-	return name, err == nil && own == key
 }
 
 // statuses asks for all at once, so that the requests travel together.

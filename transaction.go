@@ -41,8 +41,10 @@ func (g *Group) TxPipelined(ctx context.Context, fn func(redis.Pipeliner) error)
 // A guard is the leases that a transaction needs. They have one client and one mode.
 type guard []*Lease
 
+func (g guard) client() *Client { return g[0].owner.(*Client) }
+
 func (g guard) txPipelined(ctx context.Context, fn func(redis.Pipeliner) error) ([]redis.Cmder, error) {
-	rdb := g[0].client.rdb
+	rdb := g.client().rdb
 	switch {
 	case fn == nil:
 		return nil, errNilFunc
@@ -85,7 +87,7 @@ func (g guard) run(ctx context.Context, cmds []redis.Cmder) error {
 		transaction.Tokens = append(transaction.Tokens, lease.token)
 	}
 
-	client := g[0].client
+	client := g.client()
 	server := client.store.(*protocol.Server) // as for every client that is no quorum
 	for range maxChecks {
 		if err := g.ended(); err != nil {

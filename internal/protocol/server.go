@@ -57,9 +57,6 @@ func (s *Server) Check(request *store.Request) error {
 	if s.opaque && request.Replicas > 0 {
 		return errors.New("waiting for replicas needs the *redis.Client or *redis.ClusterClient itself, and not a wrapper that hides it")
 	}
-	if s.Recovery > 0 && request.Terms.TTL > s.Recovery {
-		return fmt.Errorf("the TTL is %s, and may not be above the recovery window of %s", request.Terms.TTL, s.Recovery)
-	}
 	return nil
 }
 
