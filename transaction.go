@@ -10,6 +10,7 @@ import (
 
 	"github.com/holdfast-go/holdfast/internal/protocol"
 	"github.com/holdfast-go/holdfast/internal/store"
+	"github.com/holdfast-go/holdfast/internal/transport"
 )
 
 // TxPipelined runs the commands that fn queues in one Redis transaction, and only if the lock is still this
@@ -23,6 +24,9 @@ import (
 //     cannot be reached, the transaction can still run until the lock is renewed, released or expires.
 //   - It did not run, and never will, after fn's error, the context's, or any other of this package. That is
 //     [ErrLost] if the lease has ended, and [ErrRejected] if Redis would not queue one of the commands.
+//
+// A command that changes its connection, such as SELECT, AUTH, CLIENT REPLY or WATCH, gives [ErrInvalid]: the
+// connection goes back to the pool, where locks are taken on it.
 //
 // Transactions wait their turn for a connection, so that they cannot keep the client from renewing. It is go-redis's
 // timeouts that end a wait for a silent server. [WithReplicas] does not apply.
@@ -59,6 +63,11 @@ func (g guard) txPipelined(ctx context.Context, fn func(redis.Pipeliner) error) 
 		return nil, err
 	}
 	cmds := queue.Cmds()
+	for _, cmd := range cmds {
+		if err := transport.CheckQueued(cmd); err != nil {
+			return nil, invalid(err.Error())
+		}
+	}
 	if err := g.run(ctx, cmds); err != nil {
 		for _, cmd := range cmds {
 			cmd.SetErr(err)

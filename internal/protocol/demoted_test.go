@@ -28,7 +28,7 @@ func TestDemotedPrimaryGivesNoVerdictOnAMissingGrant(t *testing.T) {
 		"release":           {releaseScript.Source(), []string{"", "", "", "ID", "1", "1", "", "", ""}},
 		"release_migrating": {releaseMigratingScript.Source(), []string{"ID", "1", "1"}},
 		"evict":             {evictScript.Source(), []string{"", "", "channel", "revoke", "", "", "ID:1"}},
-		"touch":             {touchSource, []string{"token"}},
+		"touch":             {touchScript.Source(), []string{"token"}},
 	} {
 		reply, err := rdb.Eval(t.Context(), call.source, keys, append(call.args, "stamp")).Result()
 		if !transport.HasCode(err, "READONLY") {

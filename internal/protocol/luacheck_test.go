@@ -20,10 +20,6 @@ func TestAssembledScriptsPassLuacheck(t *testing.T) {
 	dir := t.TempDir()
 	for _, file := range files {
 		name := path.Base(file)
-		if name == "touch.lua" { // it is sent as it is, and not through the transport
-			mustSucceed(t, os.WriteFile(filepath.Join(dir, name), []byte(touchSource), 0o600))
-			continue
-		}
 		source := transport.NewScript(assemble(strings.TrimSuffix(name, ".lua"))).Source()
 		mustSucceed(t, os.WriteFile(filepath.Join(dir, name), []byte(source), 0o600))
 	}

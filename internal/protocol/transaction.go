@@ -2,7 +2,6 @@ package protocol
 
 import (
 	"context"
-	_ "embed" // for touchSource
 	"errors"
 	"fmt"
 	"time"
@@ -48,6 +47,10 @@ func (s *Server) Transact(ctx context.Context, rdb redis.UniversalClient, t Tran
 		case transport.Ran:
 			return nil
 		case transport.InDoubt:
+			// The caller may be about to look at the data, so this is done even if it has been cancelled.
+			if err := s.abortLateExec(context.WithoutCancel(ctx), guarded); err != nil {
+				fault.Err = fmt.Errorf("%w; it may yet run, until the lock is renewed, released or expires, since it could not be called off: %s", fault.Err, err.Error())
+			}
 			return fault
 		case transport.Changed:
 			return ErrNotHeld
@@ -62,7 +65,7 @@ func (s *Server) Transact(ctx context.Context, rdb redis.UniversalClient, t Tran
 		if retry.GivesUp(false, failures, fault) || time.Since(firstFailure) > retry.SilenceLimit {
 			return notRun(fault)
 		}
-		if err := backOff(ctx, failures); err != nil {
+		if err := retry.Sleep(ctx, retry.Backoff(failures)); err != nil {
 			return &store.Fault{Err: err, Fate: store.NotSent}
 		}
 	}
@@ -95,45 +98,29 @@ func (s *Server) transactInTurn(ctx context.Context, rdb redis.UniversalClient, 
 		resume()
 	}
 
-	switch outcome {
-	case transport.Disturbed:
+	if outcome == transport.Disturbed {
 		err := errors.New("the lock was renewed during every try: is the TTL too short?")
 		return transport.NotRun, &store.Fault{Err: err, Fate: store.NotSent}
-	case transport.InDoubt:
-		// The caller may be about to look at the data, so this is done even if it has been cancelled.
-		if err := abortLateExec(context.WithoutCancel(ctx), rdb, t); err != nil {
-			fault.Err = fmt.Errorf("%w; it may yet run, until the lock is renewed, released or expires, since it could not be called off: %s", fault.Err, err.Error())
-		}
-	default:
 	}
 	return outcome, fault
 }
 
-//go:embed lua/touch.lua
-var touchSource string
+var touchScript = script("touch")
 
 // abortLateExec makes sure that an EXEC which is still on its way does nothing. That EXEC's connection watches the
 // keys, so it is enough to touch one of them. A renewal would not do: the lease may have ended, and a renewal would
 // then prolong, or even restore, a lock that nobody uses.
-func abortLateExec(ctx context.Context, rdb redis.UniversalClient, t transport.Transaction) error {
+func (s *Server) abortLateExec(ctx context.Context, t transport.Transaction) error {
 	ctx, cancel := context.WithTimeout(ctx, retry.SilenceLimit)
 	defer cancel()
-	for failures := 1; ; failures++ {
-		err := rdb.Eval(ctx, touchSource, t.Keys[:1], t.Values[0]).Err()
-		if err == nil || transport.OutOfReach(err) {
-			return err
+	touch := func() error {
+		request := query{key: t.Keys[0], class: transport.Class{Urgent: true}, command: func(transport.Route) transport.Command {
+			return transport.Command{Script: touchScript, Keys: t.Keys[:1], Args: t.Values[:1]}
+		}}
+		if fault := s.transport.Do(request).Fault; fault != nil {
+			return fault
 		}
-		if backOff(ctx, failures) != nil {
-			return err
-		}
+		return nil
 	}
-}
-
-// backOff pauses after a number of failures in a row, and returns the error of ctx if that ends first.
-func backOff(ctx context.Context, failures int) error {
-	select {
-	case <-time.After(retry.Backoff(failures)):
-	case <-ctx.Done():
-	}
-	return ctx.Err()
+	return retry.RideOut(ctx, touch, func(err error) bool { return !transport.OutOfReach(err) })
 }

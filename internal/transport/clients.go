@@ -20,7 +20,7 @@ func checkClient(rdb redis.UniversalClient) error {
 	switch rdb.(type) {
 	case interface{ Options() *redis.RingOptions }:
 		return errors.New("a *redis.Ring moves keys between shards when one is down, which would give a lock two holders")
-	case interface{ ActiveDatabaseID() int }: // by a method, since go-redis 9.22 lacks the type
+	case *redis.MultiDBClient:
 		return errors.New("a *redis.MultiDBClient switches between databases, which would give a lock two holders")
 	case *redis.AutoPipeliner:
 		return errors.New("holdfast batches by itself: pass the client that the *redis.AutoPipeliner was made from")

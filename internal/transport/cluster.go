@@ -113,13 +113,14 @@ func redirect(err error) (address string, asking, ok bool) {
 	return address, false, ok
 }
 
+// followRedirect leaves that to the cluster client if it can, which alone reaches a node that has no slot yet.
 func (t *Transport) followRedirect(request Request, result Result) Result {
 	address, asking, _ := redirect(result.Fault)
 	via := exchange{rdb: t.cluster}
-	if replicas := request.Class().Replicas; replicas > 0 {
-		// The cluster client would send WAIT to any node.
+	// The cluster client would send WAIT to any node.
+	if replicas := request.Class().Replicas; replicas > 0 || !t.keepsKeyNames(request.Key()) {
 		via = exchange{replicas: replicas, asking: asking}
-		primaries, _ := t.primaries(background)
+		primaries, _ := primariesOf(background, t.cluster)
 		for _, primary := range primaries {
 			if options := primary.Options(); address == options.Addr || address == options.NodeAddress {
 				via.rdb = primary
@@ -137,10 +138,22 @@ func (t *Transport) followRedirect(request Request, result Result) Result {
 	return result
 }
 
-func (t *Transport) primaries(ctx context.Context) ([]*redis.Client, error) {
+// keepsKeyNames reports whether a script that goes through the cluster client gets its keys as they were given. If a hook
+// renames them, it would lock another key that way: the cluster client has hooks of its own, and runs a node's again at each hop.
+func (t *Transport) keepsKeyNames(key string) bool {
+	if !t.namesKept.Load() {
+		echo := exchange{rdb: t.cluster}.run([]Command{{Script: echoKeys, Keys: []string{key}}})
+		t.namesKept.Store(slices.Equal(echo[0].Reply, []string{key}))
+	}
+	return t.namesKept.Load()
+}
+
+var echoKeys = NewScript(`return {KEYS[1]}`)
+
+func primariesOf(ctx context.Context, cluster clusterClient) ([]*redis.Client, error) {
 	var mu sync.Mutex
 	var primaries []*redis.Client
-	err := t.cluster.ForEachMaster(ctx, func(_ context.Context, primary *redis.Client) error {
+	err := cluster.ForEachMaster(ctx, func(_ context.Context, primary *redis.Client) error {
 		mu.Lock()
 		defer mu.Unlock()
 		primaries = append(primaries, primary)
@@ -150,18 +163,19 @@ func (t *Transport) primaries(ctx context.Context) ([]*redis.Client, error) {
 }
 
 // owners returns the primaries that own a slot. A dead one that has been replaced can stay a primary of none.
-func (t *Transport) owners(ctx context.Context) ([]redis.UniversalClient, error) {
-	if t.only != nil {
-		return []redis.UniversalClient{t.only.rdb}, nil
+func owners(ctx context.Context, rdb redis.UniversalClient) ([]redis.UniversalClient, error) {
+	cluster, ok := rdb.(clusterClient)
+	if !ok {
+		return []redis.UniversalClient{rdb}, nil
 	}
-	primaries, err := t.primaries(ctx)
+	primaries, err := primariesOf(ctx, cluster)
 	if err != nil {
 		return nil, err
 	}
 	var owners []redis.UniversalClient
 	// go-redis tells a slot's owner only by key. The keys of two bytes cover every slot.
 	for i := 0; i <= math.MaxUint16 && len(owners) < len(primaries); i++ {
-		owner, err := t.cluster.MasterForKey(ctx, string([]byte{byte(i >> 8), byte(i)}))
+		owner, err := cluster.MasterForKey(ctx, string([]byte{byte(i >> 8), byte(i)}))
 		if err != nil {
 			return nil, err
 		}

@@ -17,8 +17,8 @@ type Script struct {
 	source, digest string
 }
 
-// Every call has a random stamp as its last argument, and its reply ends with that. go-redis before 9.24 can give a
-// caller the reply to another's request while it moves a connection, and nobody must take that for a grant.
+// Every call has a random stamp as its last argument, and its reply ends with that. A faulty proxy or client can give a
+// caller the reply to another's request, and nobody must take that for a grant.
 const (
 	beforeSource = "local stamp = table.remove(ARGV) local function script()\n"
 	afterSource  = "\nend local reply = script() reply[#reply + 1] = stamp return reply\n"
@@ -40,7 +40,6 @@ func (s *Script) Source() string { return s.source }
 type Command struct {
 	Script     *Script
 	Keys, Args []string
-	merged     bool
 }
 
 // scriptCmd is a command that go-redis sends only once: its own resends would hide that a first try ran.
@@ -61,14 +60,8 @@ func (c Command) encode(withSource bool) *scriptCmd {
 	}
 	args[2] = len(c.Keys)
 	for _, list := range [][]string{c.Keys, c.Args} {
-		for i := range list {
-			if c.merged {
-				// go-redis writes a pointer as its string, and that saves an allocation for each: a quarter of all that
-				// a merged acquire and release make. Other calls keep their strings, which a trace can show.
-				args = append(args, &list[i])
-			} else {
-				args = append(args, list[i])
-			}
+		for _, arg := range list {
+			args = append(args, arg) // as a string, which is what a hook expects
 		}
 	}
 	stamp := strconv.FormatUint(rand.Uint64N(1<<45), 32)

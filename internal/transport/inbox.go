@@ -102,10 +102,7 @@ func (in *inbox) run() {
 		if wasLive {
 			in.mail.announceInboxChange() // so that the waiters poll meanwhile
 		}
-		select {
-		case <-time.After(pauseAfter(err, wasLive, in.failures)):
-		case <-in.mail.open.Done():
-		}
+		_ = retry.Sleep(in.mail.open, pauseAfter(err, wasLive, in.failures)) // open does nothing after Close
 	}
 	in.running.Store(false)
 	in.mail.announceInboxChange()

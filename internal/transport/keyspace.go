@@ -25,7 +25,10 @@ const (
 	minProofPause, maxProofPause = 250 * time.Millisecond, 10 * time.Minute
 )
 
-var writeProbes = NewScript(`for _, key in ipairs(KEYS[1] and KEYS or ARGV) do redis.call('SET', key, '', 'PX', '10000') end return {}`)
+var (
+	writeProbes = NewScript(`for _, key in ipairs(KEYS[1] and KEYS or ARGV) do redis.call('SET', key, '', 'PX', '10000') end return {}`)
+	findProbe   = NewScript(`return {redis.call('EXISTS', KEYS[1])}`)
+)
 
 // keyspace is what is known of a node's.
 type keyspace struct {
@@ -84,6 +87,11 @@ func (n *node) proveKeyspace() bool {
 	}
 	failed := func(r Result) bool { return r.Fault != nil }
 	written := !slices.ContainsFunc(exchange{rdb: n.rdb}.run(commands), failed)
+	if written && onCluster {
+		// A hook that renames keys sees only those that are declared, as a lone call's are.
+		found := exchange{rdb: n.rdb}.run([]Command{{Script: findProbe, Keys: probes[:1]}})
+		written = slices.Equal(found[0].Reply, []string{"1"})
+	}
 
 	pipe := n.rdb.Pipeline()
 	deletions := make([]*redis.IntCmd, len(probes))

@@ -157,7 +157,6 @@ func (c nodeCarrier) roundTrip(merged []mergedJobs, alone []job) (Route, []Resul
 		commands = append(commands, j.request.Command(route))
 	}
 	for _, m := range merged {
-		m.Command.merged = true
 		commands = append(commands, m.Command)
 	}
 	return route, exchange{rdb: c.rdb, replicas: c.replicas}.run(commands)

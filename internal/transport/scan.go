@@ -10,42 +10,60 @@ import (
 	"github.com/holdfast-go/holdfast/internal/store"
 )
 
-// Scan yields, in pages, the string keys on every primary that match the glob and whose values start with
-// valuePrefix. A page may be empty, and a key may come twice. Only that much of each value is read.
-func (t *Transport) Scan(ctx context.Context, glob, valuePrefix string) iter.Seq2[[]string, *store.Fault] {
-	return func(yield func([]string, *store.Fault) bool) {
-		primaries, err := retry.Interruptibly(ctx, func() ([]redis.UniversalClient, error) { return t.owners(ctx) })
+// A Page is some of the keys of one primary. It may have none.
+type Page struct {
+	Primary redis.UniversalClient
+	Keys    []string
+}
+
+// ScanKeys yields the keys of a Redis type, such as "zset", that match the glob, from every primary of rdb. A key may
+// come twice. An error is the last that it yields, and the end of ctx gives one at once.
+func ScanKeys(ctx context.Context, rdb redis.UniversalClient, keyType, glob string) iter.Seq2[Page, error] {
+	const pageSize = 1000
+	return func(yield func(Page, error) bool) {
+		primaries, err := retry.Interruptibly(ctx, func() ([]redis.UniversalClient, error) { return owners(ctx, rdb) })
 		if err != nil {
-			yield(nil, classify(err))
+			yield(Page{}, err)
 			return
 		}
 		for _, primary := range primaries {
-			for cursor, more := uint64(0), true; more; {
-				p, err := retry.Interruptibly(ctx, func() (page, error) { return readPage(ctx, primary, cursor, glob, valuePrefix) })
+			for cursor, more := uint64(0), true; more; more = cursor != 0 {
+				scan, err := retry.Interruptibly(ctx, func() (*redis.ScanCmd, error) {
+					scan := primary.ScanType(ctx, cursor, glob, pageSize, keyType)
+					return scan, scan.Err()
+				})
 				if err != nil {
-					yield(nil, classify(err))
-				}
-				if err != nil || !yield(p.keys, nil) {
+					yield(Page{}, err)
 					return
 				}
-				cursor, more = p.next, p.next != 0
+				page := Page{Primary: primary}
+				page.Keys, cursor = scan.Val()
+				if !yield(page, nil) {
+					return
+				}
 			}
 		}
 	}
 }
 
-type page struct {
-	keys []string
-	next uint64
-}
-
-func readPage(ctx context.Context, rdb redis.UniversalClient, cursor uint64, glob, valuePrefix string) (page, error) {
-	const pageSize = 1000
-	keys, next, err := rdb.ScanType(ctx, cursor, glob, pageSize, "string").Result()
-	if err == nil {
-		keys, err = withValuePrefix(ctx, rdb, keys, valuePrefix)
+// Scan yields, in pages, the string keys on every primary that match the glob and whose values start with
+// valuePrefix. A page may be empty, and a key may come twice. Only that much of each value is read.
+func (t *Transport) Scan(ctx context.Context, glob, valuePrefix string) iter.Seq2[[]string, *store.Fault] {
+	return func(yield func([]string, *store.Fault) bool) {
+		for page, err := range ScanKeys(ctx, t.rdb, "string", glob) {
+			var keys []string
+			if err == nil {
+				keys, err = retry.Interruptibly(ctx, func() ([]string, error) { return withValuePrefix(ctx, page.Primary, page.Keys, valuePrefix) })
+			}
+			if err != nil {
+				yield(nil, classify(err))
+				return
+			}
+			if !yield(keys, nil) {
+				return
+			}
+		}
 	}
-	return page{keys, next}, err
 }
 
 func withValuePrefix(ctx context.Context, rdb redis.UniversalClient, keys []string, prefix string) ([]string, error) {

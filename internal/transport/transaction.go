@@ -107,6 +107,8 @@ func (t Transaction) commit(ctx context.Context, tx *redis.Tx) (Outcome, *store.
 	_ = pipe.Process(ctx, first) // only queues
 	for _, cmd := range t.Cmds {
 		cmd.SetErr(nil) // of an earlier try
+		// A hook may rename keys in place, and must not find them renamed by the next try.
+		defer copy(cmd.Args(), slices.Clone(cmd.Args()))
 		_ = pipe.Process(ctx, cmd)
 	}
 	_, err := pipe.Exec(ctx)

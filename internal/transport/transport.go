@@ -92,6 +92,7 @@ type Merged struct {
 
 // Transport talks to one server, Sentinel group or cluster. Its calls keep working after Close.
 type Transport struct {
+	rdb redis.UniversalClient
 	// namespace starts the names of the transport's own keys and channels.
 	namespace string
 	merge     Merger
@@ -104,6 +105,8 @@ type Transport struct {
 	mapped  atomic.Bool
 	nodes   atomic.Pointer[map[*redis.Client]*node]
 	nodesMu sync.Mutex // is held to replace nodes
+	// namesKept says that keepsKeyNames has found it so.
+	namesKept atomic.Bool
 }
 
 // New returns a transport over rdb. It does no I/O.
@@ -111,7 +114,7 @@ func New(rdb redis.UniversalClient, namespace string, merge Merger, tasks *tasks
 	if err := checkClient(rdb); err != nil {
 		return nil, err
 	}
-	t := &Transport{namespace: namespace, merge: merge, mail: newMail(tasks)}
+	t := &Transport{rdb: rdb, namespace: namespace, merge: merge, mail: newMail(tasks)}
 	if cluster, ok := rdb.(clusterClient); ok {
 		t.cluster = cluster
 		t.slotted.Store(true)

@@ -31,10 +31,7 @@ const (
 
 func TestMain(m *testing.M) {
 	logging.Disable()
-	// go-redis 9.22 subscribes to its Sentinel again if a dial is under way when the client is closed.
-	const goRedis = "github.com/redis/go-redis/v9."
-	goleak.VerifyTestMain(m, goleak.IgnoreCurrent(), goleak.IgnoreAnyFunction(goRedis+"(*sentinelFailover).listen"),
-		goleak.IgnoreAnyFunction(goRedis+"(*channel).initMsgChan.func1"), goleak.IgnoreAnyFunction(goRedis+"(*channel).initHealthCheck.func1"))
+	goleak.VerifyTestMain(m, goleak.IgnoreCurrent())
 }
 
 // newLocks returns a client that is closed on cleanup.

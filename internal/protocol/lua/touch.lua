@@ -10,7 +10,7 @@ if redis.pcall('GET', lock) ~= token then
   if type(reply) == 'table' and not string.find(reply.err, 'WRONGTYPE', 1, true) then
     redis.call('ZREMRANGEBYSCORE', lock, 1, 0) -- raises the error
   end
-  return 0
+  return {}
 end
 
 local left = redis.call('PTTL', lock)
@@ -19,4 +19,4 @@ if left < 0 then
 else
   redis.call('PEXPIRE', lock, string.format('%d', math.max(left, 1)))
 end
-return 1
+return {}
