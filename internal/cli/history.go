@@ -48,7 +48,7 @@ func newHistory() *cobra.Command {
 		Short: "Show the recorded runs under a lock, or under all",
 		Long: `Show the runs that 'holdfast run --history' has recorded, newest first. A run is
 running, ok, failed, stopped (it exited 0 after it was told to stop), lost (it
-lost the lock) or died (it never reported its end).
+lost the lock: revoked, max-hold or expired) or died (it never reported its end).
 
 --all scans the database for the jobs whose names match PATTERN, a Redis glob.
 With --max-age the exit code is 1 unless each job succeeded that recently.`,
@@ -222,7 +222,11 @@ func (c *historyCommand) printTable(runs []history.Run) error {
 		if run.Outcome != history.Died {
 			took = display.Rounded(run.Duration).String()
 		}
-		cells := []string{display.TimeText(run.Started), string(run.Outcome), code, took, strconv.FormatInt(run.Fence, 10), run.Owner, run.Name}
+		outcome := string(run.Outcome)
+		if run.Reason != "" {
+			outcome += ":" + string(run.Reason)
+		}
+		cells := []string{display.TimeText(run.Started), outcome, code, took, strconv.FormatInt(run.Fence, 10), run.Owner, run.Name}
 		rows.Add(cells[:len(header)]...)
 	}
 	return rows.Flush()

@@ -2,14 +2,11 @@
 //
 // The key is a sorted set with one entry for each run, scored by the run's fence:
 //
-//	FENCE STARTED WRITTEN EXPIRES OUTCOME CODE OWNER
+//	FENCE STARTED WRITTEN EXPIRES OUTCOME CODE[:REASON] OWNER
 //
-// The three times are the server's, in milliseconds. CODE is "-" until the run has ended. OWNER is the rest of the
-// entry, as it is. A holder writes only the entry with its own fence, and the first end that it reports stands.
-//
-// Why a run was lost fits in no field of that, so it is in a second sorted set, scored in the same way:
-//
-//	FENCE REASON
+// The three times are the server's, in milliseconds. CODE is "-" until the run has ended, and only a lost run has a
+// REASON. OWNER is the rest of the entry, as it is. A holder writes only the entry with its own fence, and the first
+// end that it reports stands.
 package history
 
 import (
@@ -52,7 +49,7 @@ type Run struct {
 	Owner   string
 	Fence   int64
 	Outcome Outcome
-	// Reason is empty unless the run was Lost, and also if a release that records none ran it.
+	// Reason is empty unless the run was Lost, and also if its entry does not say why.
 	Reason  Reason
 	Started time.Time
 	// Duration is the time so far of a run that is Running, and zero for one that Died.
@@ -67,15 +64,13 @@ func (r Run) Reported() bool { return r.Outcome != Running && r.Outcome != Died 
 // Ended is the end of a run that has Reported.
 func (r Run) Ended() time.Time { return r.Started.Add(r.Duration) }
 
-// The kinds of side key.
-const (
-	historyKind = "history"
-	reasonsKind = "reasons"
-)
+const historyKind = "history"
 
 func keyOf(lockKey string) string { return protocol.SideKey(lockKey, historyKind) }
 
-func reasonsKeyOf(lockKey string) string { return protocol.SideKey(lockKey, reasonsKind) }
+// reasonsKeyOf names a sorted set of "FENCE REASON", which stored histories may have beside their entries. Nothing
+// writes to it.
+func reasonsKeyOf(lockKey string) string { return protocol.SideKey(lockKey, "reasons") }
 
 // Clear deletes the history of the lock with that key, and reports whether there was one.
 func Clear(ctx context.Context, rdb redis.Cmdable, lockKey string) (bool, error) {

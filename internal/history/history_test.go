@@ -1,8 +1,10 @@
 package history
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"testing"
 	"time"
@@ -181,32 +183,90 @@ func TestRunThatEndsOrBeginsDuringTheReadingHasNotDied(t *testing.T) {
 	}
 }
 
-func TestReasonsAreKeptForAsManyRunsAndAsLongAsTheHistory(t *testing.T) {
+func TestReasonIsInTheEntryAndTheFirstStands(t *testing.T) {
 	r, ctx := newRig(t), t.Context()
-	reasons := []Reason{Revoked, MaxHold, Expired}
-	for i := range 105 {
-		keep := time.Hour
-		if i == 104 {
-			keep = 30 * time.Minute
-		}
-		recorder := r.begin(keep)
-		r.must(recorder.FinishLost(ctx, 143, reasons[i%3]))
-		r.must(recorder.FinishLost(ctx, 143, reasons[(i+1)%3])) // the first stands
-		r.must(recorder.lease.Release(ctx))
+	recorder := r.begin(math.MaxInt64)
+	r.must(recorder.FinishLost(ctx, 143, MaxHold))
+	r.must(recorder.FinishLost(ctx, 1, Expired))
+	if run := r.read().Runs[0]; run.Reason != MaxHold || run.ExitCode != 143 {
+		t.Errorf("got %+v", run)
 	}
-	for i, run := range r.read().Runs {
-		if want := reasons[(104-i)%3]; run.Reason != want {
-			t.Fatalf("run %d was lost as %q, want %q", i, run.Reason, want)
+	if keys := r.rdb.Keys(ctx, "job:~hf:reasons*").Val(); len(keys) > 0 {
+		t.Errorf("%q are stored", keys)
+	}
+	for _, key := range r.rdb.Keys(ctx, "job*").Val() {
+		if left, err := r.rdb.Do(ctx, "pttl", key).Int64(); left < 0 || err != nil {
+			t.Errorf("%q never expires (%v)", key, err)
 		}
 	}
-	stored, left := r.rdb.ZCard(ctx, reasonsKeyOf("job")).Val(), r.rdb.PTTL(ctx, reasonsKeyOf("job")).Val()
-	if stored != 100 || left < 50*time.Minute {
-		t.Fatalf("%d reasons, in a key that lasts %v", stored, left)
+}
+
+func TestStoredHistoryWithItsReasonsInAKeyOfTheirOwnIsReadWhole(t *testing.T) {
+	r, ctx := newRig(t), t.Context()
+	r.must(r.rdb.ZAdd(ctx, "job:~hf:history:03J",
+		redis.Z{Score: 1798167600000001, Member: "1798167600000001 1798167600000 1798167642100 9798167642100 ok 0 web-1:4711"},
+		redis.Z{Score: 1798167700000002, Member: "1798167700000002 1798167700000 1798167701000 9798167701000 lost 143 an owner: with spaces"},
+		redis.Z{Score: 1798167800000003, Member: "1798167800000003 1798167800000 1798167802000 9798167802000 lost 137 web-2:913"},
+	).Err())
+	r.must(r.rdb.ZAdd(ctx, "job:~hf:reasons:3nm", redis.Z{Score: 1798167700000002, Member: "1798167700000002 revoked"}).Err())
+	r.must(r.begin(time.Hour).FinishLost(ctx, 143, Expired))
+
+	want := []Run{
+		{"job", "web-2:913", 1798167800000003, Lost, "", time.UnixMilli(1798167800000), 2 * time.Second, 137},
+		{"job", "an owner: with spaces", 1798167700000002, Lost, Revoked, time.UnixMilli(1798167700000), time.Second, 143},
+		{"job", "web-1:4711", 1798167600000001, OK, "", time.UnixMilli(1798167600000), 42100 * time.Millisecond, 0},
 	}
+	runs := r.read().Runs
+	stored := slices.DeleteFunc(slices.Clone(runs), func(run Run) bool { return run.Reason == Expired })
+	if len(runs) != 4 || !slices.Equal(stored, want) {
+		t.Errorf("got %+v", runs)
+	}
+
 	_, err := Clear(ctx, r.rdb, "job")
 	r.must(err)
-	if keys := r.rdb.Keys(ctx, "job*").Val(); len(keys) > 0 {
-		t.Fatalf("%q are left", keys)
+	if n := r.rdb.Exists(ctx, "job:~hf:history:03J", "job:~hf:reasons:3nm").Val(); n > 0 {
+		t.Errorf("%d keys are left", n)
+	}
+}
+
+// beginThrough begins a run whose requests pass a proxy.
+func (r rig) beginThrough() (*Recorder, *testenv.Proxy) {
+	proxy := testenv.NewProxy(r.t, r.server.Addr())
+	r.rdb = proxy.Client()
+	r.locks = r.newLocks(r.rdb)
+	return r.begin(time.Hour), proxy
+}
+
+func TestEndIsRecordedAfterABriefOutage(t *testing.T) {
+	ends := map[Outcome]func(*Recorder) error{
+		OK:   func(recorder *Recorder) error { return recorder.Finish(context.Background(), 0, false) },
+		Lost: func(recorder *Recorder) error { return recorder.FinishLost(context.Background(), 1, Revoked) },
+	}
+	for want, end := range ends {
+		for _, reply := range []string{"LOADING the dataset", "WRONGPASS invalid username-password pair"} {
+			t.Run(string(want)+" "+reply, func(t *testing.T) {
+				r := newRig(t)
+				recorder, proxy := r.beginThrough()
+				const moreThanAnyOtherRetries = 5
+				proxy.Reject(testenv.First(moreThanAnyOtherRetries, testenv.Command("watch", "eval")), reply)
+				r.must(end(recorder))
+				r.outcomesAre(want)
+			})
+		}
+	}
+}
+
+func TestLockThatRunsOutDuringAnOutageWasNotLostByTheRun(t *testing.T) {
+	r := newRig(t)
+	recorder, proxy := r.beginThrough()
+	outage := proxy.Reject(testenv.Command("watch"), "WRONGPASS invalid username-password pair")
+	finished := make(chan error)
+	go func() { finished <- recorder.Finish(t.Context(), 0, false) }()
+	outage.Wait()
+	r.must(r.rdb.Set(t.Context(), "job", "foreign", 0).Err())
+	outage.Lift()
+	if err := <-finished; err == nil || errors.Is(err, holdfast.ErrLost) {
+		t.Errorf("got %v", err)
 	}
 }
 

@@ -55,10 +55,6 @@ func (h History) Within(span time.Duration) (runs []Run) {
 	return runs
 }
 
-func (h History) has(outcome Outcome) bool {
-	return slices.ContainsFunc(h.Runs, func(run Run) bool { return run.Outcome == outcome })
-}
-
 // A Reader reads the histories of one lock client's locks.
 type Reader struct {
 	Redis          redis.UniversalClient
@@ -79,14 +75,17 @@ func (r Reader) Read(ctx context.Context, names ...string) ([]History, error) {
 	if err := r.readEntries(ctx, all); err != nil {
 		return nil, err
 	}
-	if err := r.markDied(ctx, having(Running, all)); err != nil {
+	if err := r.markDied(ctx, having(isRunning, all)); err != nil {
 		return nil, err
 	}
-	return histories, r.readReasons(ctx, having(Lost, all))
+	return histories, r.readReasons(ctx, having(lacksReason, all))
 }
 
-func having(outcome Outcome, histories []*History) []*History {
-	return slices.DeleteFunc(slices.Clone(histories), func(h *History) bool { return !h.has(outcome) })
+func isRunning(run Run) bool   { return run.Outcome == Running }
+func lacksReason(run Run) bool { return run.Outcome == Lost && run.Reason == "" }
+
+func having(such func(Run) bool, histories []*History) []*History {
+	return slices.DeleteFunc(slices.Clone(histories), func(h *History) bool { return !slices.ContainsFunc(h.Runs, such) })
 }
 
 // readEntries replaces the runs of each history with those that are stored now.
@@ -146,6 +145,7 @@ func (h *History) markDied(before []Run, status holdfast.Status) {
 	}
 }
 
+// readReasons fills in the reasons that are stored beside the entries.
 func (r Reader) readReasons(ctx context.Context, histories []*History) error {
 	pipe := r.Redis.Pipeline()
 	replies := make([]*redis.StringSliceCmd, len(histories))
@@ -162,7 +162,7 @@ func (r Reader) readReasons(ctx context.Context, histories []*History) error {
 			reasons[parseInt(fence)] = Reason(reason)
 		}
 		for j, run := range h.Runs {
-			if run.Outcome == Lost {
+			if lacksReason(run) {
 				h.Runs[j].Reason = reasons[run.Fence]
 			}
 		}
@@ -183,7 +183,8 @@ func parse(name string, reply []string) History {
 		end := h.now
 		if run.Reported() {
 			end = parseTime(fields[3])
-			run.ExitCode = parseInt(fields[6])
+			code, reason, _ := strings.Cut(fields[6], ":")
+			run.ExitCode, run.Reason = parseInt(code), Reason(reason)
 		}
 		run.Duration = max(end.Sub(run.Started), 0)
 		h.Runs = append(h.Runs, run)

@@ -1,7 +1,9 @@
 -- Writes the entry of one run, and drops those that have expired or are too many. It changes no other entry.
 -- Replies with the stored outcome of the run before, or 'none'.
 local history = KEYS[1]
-local fence, outcome, code, owner,
+local fence, outcome,
+  code,    -- with the reason, for a lost run
+  owner,
   elapsed, -- since the run began, for one whose first entry is missing
   keep
   = unpack(ARGV)
