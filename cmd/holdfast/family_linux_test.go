@@ -31,6 +31,7 @@ type ending struct {
 var endings = map[string]ending{
 	"command ends":     {"1h", func(f family, _ string) { f.askToEnd() }},
 	"TERM":             {"1h", func(f family, _ string) { f.signal(syscall.SIGTERM) }},
+	"INT":              {"1h", func(f family, _ string) { f.signal(syscall.SIGINT) }},
 	"revoked":          {"1h", func(f family, addr string) { start(f.t, addr, "revoke", "job").exits(0) }},
 	"holdfast killed":  {"2", func(f family, _ string) { f.signal(syscall.SIGKILL) }},
 	"holdfast stopped": {"3", func(f family, _ string) { f.signal(syscall.SIGSTOP) }},
@@ -55,28 +56,63 @@ func running(pid int) bool {
 	return err == nil && !strings.Contains(string(stat), ") Z ")
 }
 
-func TestEveryDescendantButADaemonIsDeadBeforeARivalAcquires(t *testing.T) {
+func TestEveryDescendantIsDeadBeforeARivalAcquiresButTheDaemonOfACommandThatEnds(t *testing.T) {
 	t.Parallel()
 	// The shell's other jobs share holdfast's session, and exec makes them its children.
-	const shell = `sleep 90 & echo sibling=$!; perl -e 'setpgrp; sleep 90' & echo job=$!; exec holdfast run job "$@"`
-	const daemon = `setsid sh -c 'sleep 90 & echo worker=$!; echo daemon=$$; wait' & `
+	const shell = `sleep 90 & echo sibling=$!; perl -e 'setpgrp; sleep 90' & echo job=$!; setsid sleep 90 & echo stranger=$!; exec holdfast run job "$@"`
+	const daemon = `setsid sh -c 'trap "" TERM; sleep 90 & echo worker=$!; echo daemon=$$; wait' & `
 	for name, end := range endings {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			server := testenv.NewServer(t)
 			f := watchFamily(prepare(t, server.Addr(), "sh", "-c", shell, "sh", "--ttl", end.ttl, "--grace", "0.6", "-c", daemon+scattered+untilEnd))
 			bystanders := map[string]int{}
-			for _, label := range []string{"sibling", "job", "daemon", "worker"} {
+			for _, label := range []string{"sibling", "job", "stranger", "daemon", "worker"} {
 				bystanders[label] = f.pidFrom(label)
 			}
 			end.cause(f, server.Addr())
 			f.isDeadWhenRivalAcquires(server)
 			for label, pid := range bystanders {
-				if !running(pid) {
-					t.Errorf("the %s was killed too", label)
+				underSetsid := label == "daemon" || label == "worker"
+				if want := !underSetsid || name == "command ends"; running(pid) != want {
+					t.Errorf("the %s runs: %v, want %v", label, !want, want)
 				}
 			}
 		})
+	}
+}
+
+func TestWorkerUnderSetsidGetsTermWhenTheLockIsLost(t *testing.T) {
+	t.Parallel()
+	const work = `trap "echo cleaned up; exit" TERM; echo worker=$$; while :; do sleep 0.05; done`
+	addr := testenv.NewServer(t).Addr()
+	p := start(t, addr, "run", "--ttl", "1h", "job", "sh", "-c", `(setsid sh -c "$0" &); sleep 90`, work)
+	p.pidFrom("worker")
+	start(t, addr, "revoke", "job").exits(0)
+	p.expect("cleaned up")
+	p.exits(75)
+}
+
+func TestWorkerUnderSetsidEndsWithACommandThatIsInterruptedDirectly(t *testing.T) {
+	t.Parallel()
+	p := start(t, testenv.NewServer(t).Addr(), "run", "--grace", "0.1", "job", "-c",
+		`setsid sh -c 'echo worker=$$; : >up; exec sleep 90' & until [ -e up ]; do sleep 0.02; done; kill -TERM $$`)
+	worker := p.pidFrom("worker")
+	p.exits(143)
+	if running(worker) {
+		t.Error("the worker runs on")
+	}
+}
+
+func TestDaemonOutlivesTheStoppingOfLeftovers(t *testing.T) {
+	t.Parallel()
+	p := start(t, testenv.NewServer(t).Addr(), "run", "--grace", "0.1", "job", "-c",
+		`setsid sh -c 'echo daemon=$$; : >up; exec sleep 90 >&- 2>&-' & until [ -e up ]; do sleep 0.02; done; trap "" TERM; sleep 90 &`)
+	daemon := p.pidFrom("daemon")
+	p.expect("they were stopped")
+	p.exits(0)
+	if !running(daemon) {
+		t.Error("the daemon was stopped too")
 	}
 }
 

@@ -11,26 +11,26 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// descendants returns this process's descendants in its own session, by process
+// descendants returns this process's descendants within reach, by process
 // group, less the strangers' groups and what descends from them.
 //
 // A search can miss a process that is born meanwhile. Yet it never finds nobody
 // while somebody lives: that one descends from a child of ours, which stays in
 // view, if only as a zombie, until we reap it.
-func descendants(strangers map[group]bool) (map[group][]target, error) {
+func descendants(within reach, strangers map[group]bool) (map[group][]target, error) {
 	if childless() {
 		return nil, nil
 	}
-	session, err := sessionProcesses()
+	table, err := processes(within)
 	if err != nil {
 		return nil, err
 	}
 	self := os.Getpid()
 	targets := map[group][]target{}
 	pinned, shared := map[group]bool{}, map[group]bool{}
-	for _, p := range session {
+	for _, p := range table {
 		switch {
-		case !session.descends(p, self, strangers):
+		case !table.descends(p, self, strangers):
 			shared[p.group] = true
 		case p.parent == self:
 			pinned[p.group] = true
@@ -57,7 +57,7 @@ func childless() bool {
 // procTable is some of the machine's processes, by pid.
 type procTable map[int]proc
 
-func sessionProcesses() (procTable, error) {
+func processes(within reach) (procTable, error) {
 	if self, _ := os.Readlink("/proc/self"); self != strconv.Itoa(os.Getpid()) {
 		return nil, errors.New("/proc shows the pids of another namespace")
 	}
@@ -74,10 +74,10 @@ func sessionProcesses() (procTable, error) {
 			continue
 		}
 		// On a busy machine, reading every process's file would delay a KILL.
-		if sid, err := unix.Getsid(pid); err != nil || sid != session {
+		if sid, _ := unix.Getsid(pid); within == ownSession && sid != session {
 			continue
 		}
-		if p, ok := readProc(pid); ok && p.session == session {
+		if p, ok := readProc(pid); ok && (within == everySession || p.session == session) {
 			table[pid] = p
 		}
 	}

@@ -14,14 +14,24 @@ import (
 // it is stuck in the kernel, or belongs to another user.
 const killPatience = 2 * time.Second
 
-// family is the command and those of its descendants that have not left our
-// session with setsid. Where descendants cannot be found, it is the command's
-// process group.
+// reach says which descendants belong to a family.
+type reach int
+
+const (
+	// ownSession leaves out what has called setsid, which is how a command that ends by itself leaves a daemon.
+	ownSession reach = iota
+	// everySession is for a command that is cut short. Many programs start their workers under setsid.
+	everySession
+)
+
+// family is the command and its descendants within reach. Where descendants
+// cannot be found, it is the command's process group.
 //
 // Only the process that reaps a family may signal it, and from one goroutine:
 // until a child is reaped, its id and its group's cannot go to a stranger.
 type family struct {
-	group     group          // the command's
+	group     group // the command's
+	reach     reach
 	strangers map[group]bool // of descendants that did not come from the command
 
 	endedAt   time.Time          // when the command was reaped
@@ -37,7 +47,7 @@ type target interface{ signal(syscall.Signal) }
 
 // targets reach each member of the family once, and nobody else.
 func (f *family) targets() []target {
-	byGroup, err := descendants(f.strangers)
+	byGroup, err := descendants(f.reach, f.strangers)
 	if err != nil && !f.group.empty() {
 		return []target{f.group}
 	}
@@ -60,6 +70,12 @@ func (f *family) empty() bool { return len(f.targets()) == 0 }
 func (f *family) kill() (dead bool) {
 	if !f.ended() {
 		f.group.signal(syscall.SIGKILL) // without the delay of a search
+		f.reach = everySession
+	}
+	if f.reach == everySession { // that search is slow on a busy machine
+		near := *f
+		near.reach = ownSession
+		near.signal(syscall.SIGKILL)
 	}
 	for began := time.Now(); time.Since(began) < killPatience; time.Sleep(pollGap(began)) {
 		f.reap()
@@ -80,6 +96,9 @@ func (f *family) reap() {
 		case f.ended() || pid != f.group.leader():
 		case hasEnded(status):
 			f.endedAt, f.status = time.Now(), status
+			if status.Signaled() && asksToStop(status.Signal()) { // as by Ctrl-C, which the supervisor may not see
+				f.reach = everySession
+			}
 		default:
 			f.stoppedBy = status.StopSignal()
 		}
@@ -101,7 +120,7 @@ func hasEnded(status syscall.WaitStatus) bool { return status.Exited() || status
 // presentGroups are those of the descendants that we have now. A program that
 // a shell has exec'ed inherits the shell's children, such as the tee of ">(tee log)".
 func presentGroups() map[group]bool {
-	byGroup, _ := descendants(nil) // if they cannot be found, they cannot be mistaken for family
+	byGroup, _ := descendants(everySession, nil) // if they cannot be found, they cannot be mistaken for family
 	groups := map[group]bool{}
 	for g := range byGroup {
 		groups[g] = true

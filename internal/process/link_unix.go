@@ -19,6 +19,7 @@ type launch struct {
 // order is any later message to the watchdog. It has one of its parts.
 type order struct {
 	OpenGate bool
+	CutShort bool          // the command is not left to end by itself
 	Deadline time.Duration // when to kill the family, as a reading of uptime
 	Signal   syscall.Signal
 	To       audience

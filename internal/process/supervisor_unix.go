@@ -33,6 +33,7 @@ type supervisor struct {
 	leewayUp   <-chan time.Time // when leftovers get TERM
 	stopping   bool             // the lease or the leeway has ended
 	toldToStop bool
+	reach      reach
 	killBy     time.Time // zero while only the lease limits the family
 	result     Result
 }
@@ -96,6 +97,7 @@ func (s *supervisor) supervise(children <-chan os.Signal) error {
 			s.sendDeadline()
 		case <-leaseEnded:
 			leaseEnded = nil
+			s.cutShort()
 			s.stop()
 		case <-s.leewayUp:
 			s.stop()
@@ -138,7 +140,10 @@ func (s *supervisor) commandEnded(status syscall.WaitStatus) {
 
 // passOn passes on a signal that asks us to end.
 func (s *supervisor) passOn(sig syscall.Signal) {
-	s.toldToStop = s.toldToStop || asksToStop(sig)
+	if asksToStop(sig) {
+		s.toldToStop = true
+		s.cutShort()
+	}
 	switch {
 	case sig == syscall.SIGTERM, s.known.Ended && sig == syscall.SIGINT: // a shell's background jobs ignore INT
 		s.deliver(syscall.SIGTERM, toFamily)
@@ -168,6 +173,12 @@ func (s *supervisor) relay(sig syscall.Signal) {
 func (s *supervisor) deliver(sig syscall.Signal, to audience) {
 	s.watchdog.send(order{Signal: sig, To: to})
 	s.watchdog.send(order{Signal: syscall.SIGCONT, To: to})
+}
+
+// cutShort makes what the command has started under setsid part of its family.
+func (s *supervisor) cutShort() {
+	s.reach = everySession
+	s.watchdog.send(order{CutShort: true})
 }
 
 // stop sends TERM and schedules KILL.
@@ -201,7 +212,10 @@ func (s *supervisor) deadline() time.Time {
 func (s *supervisor) killUnwatched(strangers map[group]bool) {
 	if s.known.Group != 0 { // else the gate was never opened
 		// For all we know the watchdog has reaped the command.
-		orphans := family{group: s.known.Group, strangers: strangers, endedAt: time.Now()}
+		orphans := family{group: s.known.Group, reach: s.reach, strangers: strangers, endedAt: time.Now()}
+		if !s.known.Ended {
+			orphans.reach = everySession
+		}
 		orphans.kill()
 	}
 }

@@ -17,4 +17,6 @@ func executable() (string, error) { return os.Executable() }
 func adoptOrphans(bool) {}
 
 // descendants cannot be found here, so a family is one process group.
-func descendants(map[group]bool) (map[group][]target, error) { return nil, errors.ErrUnsupported }
+func descendants(reach, map[group]bool) (map[group][]target, error) {
+	return nil, errors.ErrUnsupported
+}

@@ -95,6 +95,8 @@ func (w *watchdog) obey(o order) {
 		if uptime() < w.deadline {
 			_, _ = w.gate.Write([]byte{0}) // fails if a signal has ended the gate
 		}
+	case o.CutShort:
+		w.family.reach = everySession
 	case o.Deadline != 0:
 		w.deadline = o.Deadline
 	case o.To == toFamily:
