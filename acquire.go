@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/holdfast-go/holdfast/internal/dryrun"
 	"github.com/holdfast-go/holdfast/internal/store"
 	"github.com/holdfast-go/holdfast/internal/validity"
 	"github.com/holdfast-go/holdfast/internal/waiting"
@@ -119,6 +120,9 @@ func (a *acquisition) begin() error {
 		return a.giveUp(ErrClosed)
 	}
 	if err := a.ctx.Err(); err != nil {
+		if dryrun.Report(a.ctx, dryrun.Terms{Owner: a.settings.owner, Exclusive: a.settings.mode() == ModeExclusive}) {
+			return err
+		}
 		return a.giveUp(newError(fmt.Sprintf("cannot acquire %q: %v", a.name, err), err))
 	}
 	return nil

@@ -14,9 +14,8 @@ import (
 )
 
 const (
-	forever       = time.Duration(math.MaxInt64)
-	maxOwnerBytes = 256
-	maxPermits    = math.MaxInt32
+	forever    = time.Duration(math.MaxInt64)
+	maxPermits = math.MaxInt32
 )
 
 // settings are the options of one call.
@@ -88,8 +87,8 @@ func (s *settings) problem() string {
 		return fmt.Sprintf("the head start is %s, and must be from zero to 30 days", s.headStart)
 	case s.polls && (s.boundsWaiters || s.headStart > 0):
 		return "a caller that polls takes no place in the queue, so it can have neither a head start nor a maximum of waiters"
-	case len(s.owner) > maxOwnerBytes:
-		return fmt.Sprintf("the owner has %d bytes, and may have %d", len(s.owner), maxOwnerBytes)
+	case len(s.owner) > store.MaxOwnerBytes:
+		return fmt.Sprintf("the owner has %d bytes, and may have %d", len(s.owner), store.MaxOwnerBytes)
 	case s.replicas < 0:
 		return fmt.Sprintf("the number of replicas is %d, and must not be negative", s.replicas)
 	case s.shared && s.semaphore:

@@ -1,9 +1,6 @@
 package shards
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
-	"fmt"
 	"hash/fnv"
 	"math"
 	"math/rand/v2"
@@ -16,34 +13,7 @@ import (
 // A member is one grant of the group's read lock. It stands for one list: a worker whose list changes joins anew.
 type member struct {
 	fence int64
-	state memberState
-	// seen is when this worker first saw the member.
-	seen time.Time
 	announcement
-}
-
-type memberState int
-
-const (
-	awaited   memberState = iota // its announcement should be on its way
-	announced                    // its announcement has been read
-	silent                       // it seems to make none, as in release dde1811, so its list may be anything
-)
-
-// An announcement is what a member tells the others.
-type announcement struct {
-	digest string
-	// kept is how many names of the list it was serving when it was given that list.
-	kept int
-}
-
-// digestOf is given the names in order.
-func digestOf(names []string) string {
-	hash := sha256.New()
-	for _, name := range names {
-		fmt.Fprintf(hash, "%d:%s", len(name), name)
-	}
-	return hex.EncodeToString(hash.Sum(nil)[:8])
 }
 
 // precedes orders the members for the remainder of the division. It goes to those that have the most names
@@ -59,10 +29,9 @@ func (m member) precedes(other member) bool {
 type agreement int
 
 const (
-	undecided  agreement = iota // none is known to differ, and an announcement is awaited
-	same                        // all are the same, so the shares add up to the names
-	different                   // some differ
-	unknowable                  // a member is silent
+	unknown   agreement = iota // it cannot see itself in the group
+	same                       // all are the same, so the shares add up to the names
+	different                  // some differ, so the shares may leave names over, and it must guard those
 )
 
 // A portion is what is due to one worker.
@@ -70,8 +39,6 @@ type portion struct {
 	// It takes free names until it has least, and gives up those beyond most.
 	least, most int
 	lists       agreement
-	// guards says that the shares may leave names over, and that the worker must watch for those.
-	guards bool
 	// own and peers are the fences of the worker, and of the others that have its list.
 	own   int64
 	peers []int64
@@ -80,58 +47,41 @@ type portion struct {
 // unknownPortion is for a worker that cannot see itself in the group. It keeps what it has.
 func unknownPortion() portion { return portion{most: math.MaxInt} }
 
-// portionOf divides a list among the members, who are in the order of their fences, and returns the part of one.
+// portionOf divides a list among the members, and returns the part of one.
 func portionOf(members []member, own int64, names int, digest string) portion {
-	seniority := slices.IndexFunc(members, func(m member) bool { return m.fence == own })
-	if seniority < 0 {
+	at := slices.IndexFunc(members, func(m member) bool { return m.fence == own })
+	if at < 0 {
 		return unknownPortion()
 	}
-	self := members[seniority]
-	p := portion{lists: agreementOf(members, digest), own: own}
-	p.guards = self.state != awaited && (p.lists == different || p.lists == unknowable)
-
+	self := members[at]
+	p := portion{lists: same, own: own}
 	rank := 0
 	for _, m := range members {
-		if m.fence != own && m.state == announced && m.digest == self.digest {
+		if m.digest != digest {
+			p.lists = different
+		}
+		if m.fence != own && m.digest == self.digest {
 			p.peers = append(p.peers, m.fence)
 			if m.precedes(self) {
 				rank++
 			}
 		}
 	}
+	if self.digest != digest {
+		rank = 0 // it has yet to join with its new list, and may then have any rank
+	}
 
-	workers := len(members)
-	p.least = names / workers
-	switch {
-	case anyIs(members, awaited), self.state == announced && self.digest != digest:
-		p.most = share(names, workers, 0) // its rank is about to change
-	case p.lists == unknowable:
-		p.most = share(names, workers, seniority) // as release dde1811 ranks them
-		p.least = p.most
-	case p.lists == different:
-		p.most = share(names, workers, rank) // no less than it will be due if the others come to its list
-	default:
-		p.most = share(names, workers, rank)
-		p.least = p.most
+	// While the lists differ, this is no less than it will be due if the others come to its list.
+	p.most = share(names, len(members), rank)
+	p.least = p.most
+	if p.lists == different {
+		p.least = names / len(members)
 	}
 	return p
 }
 
-func anyIs(members []member, state memberState) bool {
-	return slices.ContainsFunc(members, func(m member) bool { return m.state == state })
-}
-
-func agreementOf(members []member, digest string) agreement {
-	switch {
-	case anyIs(members, silent):
-		return unknowable
-	case slices.ContainsFunc(members, func(m member) bool { return m.state == announced && m.digest != digest }):
-		return different
-	case anyIs(members, awaited):
-		return undecided
-	}
-	return same
-}
+// guards says that the worker must watch for names that are left over.
+func (p portion) guards() bool { return p.lists == different }
 
 // share is how many of the names are due to the worker of some rank. The first get the remainder, and a newcomer
 // ranks last. So no share grows when a worker joins, and none shrinks when one leaves.

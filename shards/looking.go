@@ -69,9 +69,8 @@ func (w *worker) nextLook(looked time.Time, filled bool, freeSince map[string]ti
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	short := w.missing() > 0
-	guards := w.portion.guards && len(w.offer.names) > 0
 	// A passing doubt about the members must not make it forget how long a name has been free.
-	if !short && !guards && len(freeSince) == 0 {
+	if !short && !w.portion.guards() && len(freeSince) == 0 {
 		return time.Time{}, false
 	}
 	gap := lookGap(looked.Sub(w.changedAt), len(w.offer.names))
@@ -121,7 +120,7 @@ func (w *worker) fillShare() bool {
 
 	for count := max(missing, minReadAtOnce); missing > 0 && len(names) > 0; {
 		count = min(count, maxReadAtOnce, len(names))
-		free, answered := w.free(names[:count])
+		free, answered := w.filter(names[:count], isFree)
 		names = names[count:]
 		if answered { // a server that is behind is not asked for more
 			count *= 2
@@ -146,14 +145,14 @@ func (w *worker) guard(freeSince map[string]time.Time) map[string]time.Time {
 	w.mu.Lock()
 	names, p := w.otherNames(), w.portion
 	w.mu.Unlock()
-	if !p.guards {
+	if !p.guards() {
 		return nil
 	}
 	names = slices.DeleteFunc(names, func(name string) bool { return !p.isGuardOf(name) })
 
 	stillFree := make(map[string]time.Time)
 	for chunk := range slices.Chunk(names, maxReadAtOnce) {
-		free, _ := w.free(chunk)
+		free, _ := w.filter(chunk, isFree)
 		w.mu.Lock()
 		for _, name := range free {
 			since, wasFree := freeSince[name]
@@ -162,7 +161,7 @@ func (w *worker) guard(freeSince map[string]time.Time) map[string]time.Time {
 				stillFree[name] = time.Now()
 			case time.Since(since) < leftOverAfter:
 				stillFree[name] = since
-			case w.portion.guards && w.offer.has(name):
+			case w.portion.guards() && w.offer.has(name):
 				w.take(name, true)
 			}
 		}
@@ -171,22 +170,24 @@ func (w *worker) guard(freeSince map[string]time.Time) map[string]time.Time {
 	return stillFree
 }
 
-// free returns those of the names that are worth a try. One that the server refuses to read is among them, so that
-// the client's observers hear why it is not served. answered is false if the server left most unanswered.
-func (w *worker) free(names []string) (free []string, answered bool) {
+func isFree(status holdfast.Status) bool { return len(status.Holders) == 0 && status.Recovering == 0 }
+
+// filter reads the names, and returns those whose status passes. One that the server refuses to read is among them, so
+// that it is tried, and the client's observers hear why it is not served. answered is false if the server left most
+// unanswered.
+func (w *worker) filter(names []string, passes func(holdfast.Status) bool) (passed []string, answered bool) {
 	ctx, cancel := context.WithCancel(w.ctx)
 	defer cancel()
 	type reading struct {
-		name               string
-		answered, worthTry bool
+		name             string
+		answered, passed bool
 	}
 	readings := make(chan reading, len(names))
 	for _, name := range names {
 		w.goroutines.Go(func() {
 			status, err := w.locks.Status(ctx, name)
-			isFree := err == nil && len(status.Holders) == 0 && status.Recovering == 0
 			rejected := errors.Is(err, holdfast.ErrRejected)
-			readings <- reading{name, err == nil || rejected, isFree || rejected}
+			readings <- reading{name, err == nil || rejected, err == nil && passes(status) || rejected}
 		})
 	}
 	answers := 0
@@ -195,12 +196,12 @@ func (w *worker) free(names []string) (free []string, answered bool) {
 		if r.answered {
 			answers++
 		}
-		if r.worthTry {
-			free = append(free, r.name)
+		if r.passed {
+			passed = append(passed, r.name)
 		}
 		if i == 0 {
 			defer time.AfterFunc(stragglerLimit, cancel).Stop()
 		}
 	}
-	return free, 2*answers >= len(names)
+	return passed, 2*answers >= len(names)
 }

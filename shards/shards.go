@@ -6,9 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/holdfast-go/holdfast"
+	"github.com/holdfast-go/holdfast/internal/dryrun"
 )
 
 const maxNames = 1000
@@ -19,7 +19,8 @@ const maxNames = 1000
 // When the workers give the same names, in any order, their shares differ by one at most. When a worker joins, the
 // others give up only their surplus: fn's context ends, and the name moves once fn has returned. When one leaves or
 // dies, only its names move. When their names differ, as in a deploy, each name is served within a few seconds by
-// a worker that lists it, and the shares may be uneven.
+// a worker that lists it, and the shares may be uneven. A surplus name stays for as long as its server is recovering
+// or out of reach, since nobody else could take it.
 //
 // fn's context also ends if the lock is lost. If fn has not returned by the time that the lock is free, and a tenth
 // of the TTL has passed, the name goes to another worker.
@@ -29,8 +30,8 @@ const maxNames = 1000
 // server has never taken one of its requests, as with a wrong password.
 //
 // The workers hold a read lock on group, so [holdfast.Client.Status] lists them, and a quorum gives
-// [errors.ErrUnsupported]. They compare their lists through a second read lock, group + ":~lists". opts apply to
-// those locks and to the names.
+// [errors.ErrUnsupported]. There each owner's label is followed by a digest of the worker's list, as in
+// "pod-7 (list 5d41402abc4b2a76, kept 3)". opts apply to that lock and to the names.
 func Run(ctx context.Context, locks *holdfast.Client, group string, names []string,
 	fn func(context.Context, *holdfast.Lease) error, opts ...holdfast.Option) error {
 	if len(names) == 0 {
@@ -51,36 +52,33 @@ func Follow(ctx context.Context, locks *holdfast.Client, group string, lists <-c
 	if locks == nil || lists == nil || fn == nil {
 		return fmt.Errorf("%w: shards need a client, names and a function", holdfast.ErrInvalid)
 	}
-	if err := checkOptions(locks, group, opts); err != nil {
+	owner, err := checkOptions(locks, group, opts)
+	if err != nil {
 		return err
 	}
-	return newWorker(ctx, locks, group, fn, opts).run(lists)
+	return newWorker(ctx, locks, group, owner, fn, opts).run(lists)
 }
 
-// endedContext makes a call check its arguments, and send nothing.
-func endedContext() context.Context {
-	ctx, cancel := context.WithCancel(context.Background())
-	cancel()
-	return ctx
+// dryRun checks a name and options, and returns what they come to.
+func dryRun(locks *holdfast.Client, name string, opts ...holdfast.Option) (dryrun.Terms, error) {
+	var terms dryrun.Terms
+	err := locks.Do(dryrun.Context(&terms), name, func(context.Context, *holdfast.Lease) error { return nil }, opts...)
+	if errors.Is(err, context.Canceled) {
+		return terms, nil
+	}
+	return terms, err
 }
 
-// checkOptions checks the name of the group too.
-func checkOptions(locks *holdfast.Client, group string, opts []holdfast.Option) error {
-	refusal := func(opts []holdfast.Option) error {
-		err := locks.Do(endedContext(), group, func(context.Context, *holdfast.Lease) error { return nil }, opts...)
-		if errors.Is(err, context.Canceled) {
-			return nil
-		}
-		return err
+// checkOptions checks the name of the group too, and returns the worker's label.
+func checkOptions(locks *holdfast.Client, group string, opts []holdfast.Option) (owner string, _ error) {
+	terms, err := dryRun(locks, group, opts...)
+	if err != nil {
+		return "", err
 	}
-	// Only an exclusive lock can have a minimum hold.
-	if refusal(with(opts, holdfast.WithMinHold(time.Millisecond))) == nil {
-		return nil
+	if !terms.Exclusive {
+		return "", fmt.Errorf("%w: shards are exclusive locks", holdfast.ErrInvalid)
 	}
-	if err := refusal(opts); err != nil {
-		return err
-	}
-	return fmt.Errorf("%w: shards are exclusive locks", holdfast.ErrInvalid)
+	return terms.Owner, nil
 }
 
 // checkNames is given the names in order.
@@ -88,12 +86,11 @@ func checkNames(locks *holdfast.Client, group string, names []string) error {
 	if len(names) > maxNames {
 		return fmt.Errorf("%w: there are %d names, and may be %d at most", holdfast.ErrInvalid, len(names), maxNames)
 	}
-	ended := endedContext()
 	for i, name := range names {
-		if name == group || name == group+listsSuffix {
-			return fmt.Errorf("%w: the name %q is a lock of the group itself", holdfast.ErrInvalid, name)
+		if name == group {
+			return fmt.Errorf("%w: the name %q is the lock of the group itself", holdfast.ErrInvalid, name)
 		}
-		if _, err := locks.Status(ended, name); errors.Is(err, holdfast.ErrInvalid) {
+		if _, err := dryRun(locks, name); err != nil {
 			return err
 		}
 		if i > 0 && name == names[i-1] {
@@ -106,14 +103,4 @@ func checkNames(locks *holdfast.Client, group string, names []string) error {
 // with leaves opts as they are.
 func with(opts []holdfast.Option, more ...holdfast.Option) []holdfast.Option {
 	return slices.Concat(opts, more)
-}
-
-// pause reports false if ctx ends first.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }

@@ -15,11 +15,12 @@ import (
 // retryGap is the pause after a request has failed.
 const retryGap = 250 * time.Millisecond
 
-// A worker is one call of Follow. Four goroutines share its state: they follow its list, the members (belong) and
-// their announcements, and look for free names. Whichever of them changes the state also draws the consequences.
+// A worker is one call of Follow. Four goroutines share its state: they follow its list and the members (belong),
+// look for free names, and shed surplus ones. Whichever of them changes the state also draws the consequences.
 type worker struct {
 	locks *holdfast.Client
 	group string
+	owner string
 	fn    func(context.Context, *holdfast.Lease) error
 	opts  []holdfast.Option
 
@@ -29,7 +30,7 @@ type worker struct {
 	goroutines sync.WaitGroup
 	admitted   atomic.Bool   // the server has taken one of its requests
 	changed    chan struct{} // wakes lookForNames
-	newcomers  chan struct{} // wakes followAnnouncements
+	overfull   chan struct{} // wakes shedSurplus
 
 	mu      sync.Mutex
 	list    []string // in order
@@ -65,12 +66,12 @@ const (
 	hung                      // its lock is gone, and its function has still not returned
 )
 
-func newWorker(ctx context.Context, locks *holdfast.Client, group string,
+func newWorker(ctx context.Context, locks *holdfast.Client, group, owner string,
 	fn func(context.Context, *holdfast.Lease) error, opts []holdfast.Option) *worker {
 	running, cancel := context.WithCancel(ctx)
 	w := &worker{
-		locks: locks, group: group, fn: fn, opts: slices.Clone(opts), ctx: running,
-		changed: make(chan struct{}, 1), newcomers: make(chan struct{}, 1),
+		locks: locks, group: group, owner: owner, fn: fn, opts: slices.Clone(opts), ctx: running,
+		changed: make(chan struct{}, 1), overfull: make(chan struct{}, 1),
 		offer: &offer{replaced: make(chan struct{})}, portion: unknownPortion(),
 	}
 	var finished sync.Once
@@ -92,7 +93,7 @@ func (w *worker) run(lists <-chan []string) error {
 	}
 	w.goroutines.Go(func() { w.followList(lists) })
 	w.goroutines.Go(w.belong)
-	w.goroutines.Go(w.followAnnouncements)
+	w.goroutines.Go(w.shedSurplus)
 	w.lookForNames()
 	w.finish(w.ctx.Err())
 	w.goroutines.Wait()
@@ -152,7 +153,10 @@ func (w *worker) change(edit func()) {
 	edit()
 	w.reviseOffer()
 	w.revisePortion()
-	w.shedSurplus()
+	w.reviseKept()
+	if _, excess := w.surplus(); excess > 0 {
+		wake(w.overfull)
+	}
 	wake(w.changed)
 }
 
@@ -166,8 +170,7 @@ func wake(sleeper chan struct{}) {
 // reviseOffer also gives up the names that are no longer on offer.
 //
 // A name whose function hangs is left out. The worker's list then differs from the others', so the name's guard
-// takes it. A silent member guards nothing, and takes a name only if its share grows. So beside one, the worker
-// leaves the group instead, and keeps its other names.
+// takes it.
 func (w *worker) reviseOffer() {
 	names := w.list
 	for _, s := range w.shards {
@@ -175,13 +178,11 @@ func (w *worker) reviseOffer() {
 			names = slices.DeleteFunc(slices.Clone(names), func(name string) bool { return name == s.name })
 		}
 	}
-	makesWay := len(names) < len(w.list) && anyIs(w.members, silent)
-	inGroup := len(names) > 0 && !makesWay
-	if inGroup == w.offer.inGroup && slices.Equal(names, w.offer.names) {
+	if slices.Equal(names, w.offer.names) {
 		return
 	}
 
-	next := &offer{names: names, inGroup: inGroup, replaced: make(chan struct{})}
+	next := &offer{names: names, replaced: make(chan struct{})}
 	next.digest = digestOf(names)
 	for _, s := range w.shards {
 		switch {
@@ -201,51 +202,11 @@ func (w *worker) reviseOffer() {
 }
 
 func (w *worker) revisePortion() {
-	switch {
-	case w.outOfTouch:
+	if w.outOfTouch || len(w.offer.names) == 0 {
 		w.portion = unknownPortion()
-	case !w.offer.inGroup:
-		w.portion = unknownPortion()
-		w.portion.guards = true // it may be the only one to list some names
-	default:
-		w.portion = portionOf(w.members, w.fence, len(w.offer.names), w.offer.digest)
-	}
-}
-
-// shedSurplus gives up the newest names beyond the worker's portion. It first gives up those that another guards,
-// since those that it guards itself may only come back.
-//
-// A change of its own list can shrink its portion, and changes the guards. Nobody need be waiting for that surplus,
-// so the worker keeps it until the lists agree or the group grows.
-func (w *worker) shedSurplus() {
-	p := w.portion
-	// A worker that is alone may be so only because another is joining anew, with a list that still differs.
-	agreed := p.lists == same && len(w.members) > 1
-	if agreed || len(w.members) > w.membersAtChange {
-		w.membersAtChange = 0
-	}
-	if w.membersAtChange > 0 {
 		return
 	}
-
-	var guarded, others []*shard
-	for _, s := range w.shards {
-		guards := p.guards && p.isGuardOf(s.name)
-		if agreed || p.guards && !guards {
-			s.leftOver = false
-		}
-		switch {
-		case s.state != wanted || s.leftOver:
-		case guards:
-			guarded = append(guarded, s)
-		default:
-			others = append(others, s)
-		}
-	}
-	counted := slices.Concat(guarded, others)
-	for _, s := range counted[min(p.most, len(counted)):] {
-		s.stop()
-	}
+	w.portion = portionOf(w.members, w.fence, len(w.offer.names), w.offer.digest)
 }
 
 func (s *shard) stop() {
@@ -270,7 +231,7 @@ func (w *worker) take(name string, leftOver bool) {
 			w.endUnlessPassing(err)
 		}
 		if errors.Is(err, holdfast.ErrUnavailable) {
-			pause(ctx, w.gapAfterFailure()) // or a name that is free and cannot be taken would be tried without a pause
+			_ = retry.Sleep(ctx, w.gapAfterFailure()) // or a name that is free and cannot be taken would be tried without a pause
 		}
 		w.change(func() {
 			w.shards = slices.DeleteFunc(w.shards, func(other *shard) bool { return other == s })
@@ -306,7 +267,7 @@ func (w *worker) noticeHang(running context.Context, s *shard, lease *holdfast.L
 	select {
 	case <-running.Done():
 	case <-lease.Context().Done():
-		if pause(running, max(grace, time.Until(lease.Expiry()))) {
+		if retry.Sleep(running, max(grace, time.Until(lease.Expiry()))) == nil {
 			w.change(func() { s.state = hung })
 		}
 	}

@@ -19,6 +19,8 @@ const (
 	MaxSpan = 30 * 24 * time.Hour
 	// MaxPlace is the longest that a place in the queue lasts without a request.
 	MaxPlace = 20 * time.Second
+	// MaxOwnerBytes bounds an owner's label.
+	MaxOwnerBytes = 256
 )
 
 const (

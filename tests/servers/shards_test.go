@@ -1,17 +1,15 @@
 package servers
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
-	"os"
-	"os/exec"
-	"path/filepath"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/holdfast-go/holdfast"
 	"github.com/holdfast-go/holdfast/internal/testenv"
@@ -26,19 +24,14 @@ func partitions(count int) []string {
 	return names
 }
 
-// followShards runs a worker until the test ends. Its function for a name in hangs returns only once that channel is closed.
-func followShards(t *testing.T, locks *holdfast.Client, hangs map[string]chan struct{}) chan<- []string {
-	lists := make(chan []string, 1)
+// runShards runs a worker until the test ends. stopping is called for each name that it gives up before that.
+func runShards(t *testing.T, locks *holdfast.Client, names []string, stopping func(name string)) {
 	var running sync.WaitGroup
 	t.Cleanup(running.Wait)
 	running.Go(func() {
-		err := shards.Follow(t.Context(), locks, "workers", lists, func(ctx context.Context, lease *holdfast.Lease) error {
-			<-ctx.Done()
-			if resumed := hangs[lease.Name()]; resumed != nil {
-				select {
-				case <-resumed:
-				case <-t.Context().Done():
-				}
+		err := shards.Run(t.Context(), locks, "workers", names, func(ctx context.Context, lease *holdfast.Lease) error {
+			if <-ctx.Done(); lease.Err() == nil && t.Context().Err() == nil {
+				stopping(lease.Name())
 			}
 			return nil
 		})
@@ -46,7 +39,6 @@ func followShards(t *testing.T, locks *holdfast.Client, hangs map[string]chan st
 			t.Errorf("the worker ended with %v", err)
 		}
 	})
-	return lists
 }
 
 // ownersOf returns the owner of each name that is held.
@@ -71,61 +63,28 @@ func awaitShares(t *testing.T, locks *holdfast.Client, names []string, want map[
 	})
 }
 
-// buildOldWorker builds testdata/oldworker from the repository's history.
-func buildOldWorker(t *testing.T, release string) string {
-	dir := t.TempDir()
-	run := func(dir string, input []byte, command ...string) []byte {
-		cmd := exec.Command(command[0], command[1:]...)
-		cmd.Dir, cmd.Stdin, cmd.Stderr = dir, bytes.NewReader(input), os.Stderr
-		output, err := cmd.Output()
-		if err != nil {
-			t.Fatalf("%v: %v", command, err)
-		}
-		return output
-	}
-	run(dir, run("../..", nil, "git", "archive", release), "tar", "-x")
-	must(t, os.CopyFS(filepath.Join(dir, "oldworker"), os.DirFS("testdata/oldworker")))
-	// Built as this test was, it finds go-redis and the standard library in the build cache.
-	run(dir, nil, "go", "build", fmt.Sprint("-race=", testenv.HasRaceDetector()), "-o", "worker", "./oldworker")
-	return filepath.Join(dir, "worker")
-}
-
-func TestShardsAreServedBesideAWorkerOfAnEarlierRelease(t *testing.T) {
+func TestShardsGiveUpNoNameWhoseNodeIsRecovering(t *testing.T) {
 	t.Parallel()
-	program, server := buildOldWorker(t, "dde1811"), testenv.NewServer(t)
-	locks, few, many := newLocks(t, server.Client(), holdfast.WithOwner("new")), partitions(17), partitions(32)
-
-	old := exec.CommandContext(t.Context(), program, append([]string{server.Addr()}, few...)...)
-	old.Stderr = os.Stderr
-	input, err := old.StdinPipe()
-	must(t, err)
-	must(t, old.Start())
-	awaitShares(t, locks, few, map[string]int{"old": 17})
-
-	resumed, hangs := make(chan struct{}), map[string]chan struct{}{}
-	for _, name := range few {
-		hangs[name] = resumed
+	cluster := testenv.NewClusterOf(t, 2)
+	recovery := holdfast.WithRecovery(5 * time.Second)
+	first := newLocks(t, cluster.Client(), recovery, holdfast.WithOwner("first"))
+	second := newLocks(t, cluster.Client(), recovery, holdfast.WithOwner("second"))
+	spared, restarted := cluster.NodeFor("workers"), cluster.Nodes[0]
+	if restarted == spared {
+		restarted = cluster.Nodes[1]
 	}
-	lists := followShards(t, locks, hangs)
-	lists <- few
-	awaitShares(t, locks, few, map[string]int{"old": 9, "new": 8})
-
-	for name, owner := range ownersOf(t, locks, few) {
-		if owner == "new" {
-			must(t, locks.ForceRelease(t.Context(), name))
-			break
+	names := slices.DeleteFunc(partitions(40), func(name string) bool { return cluster.NodeFor(name) == spared })[:12]
+	runShards(t, first, names, func(name string) {
+		if status, err := first.Status(t.Context(), name); err == nil && status.Recovering > 0 {
+			t.Errorf("%s was given up, and nobody can take it for %s", name, status.Recovering)
 		}
-	}
-	awaitShares(t, locks, few, map[string]int{"old": 10, "new": 7})
-	close(resumed)
-	awaitShares(t, locks, few, map[string]int{"old": 9, "new": 8})
+	})
+	awaitShares(t, first, names, map[string]int{"first": 12})
 
-	lists <- many
-	awaitShares(t, locks, many, map[string]int{"old": 9, "new": 23})
-
-	must(t, input.Close())
-	must(t, old.Wait())
-	awaitShares(t, locks, many, map[string]int{"new": 32})
+	restarted.Restart()
+	cluster.Settle()
+	runShards(t, second, names, func(string) {})
+	awaitShares(t, first, names, map[string]int{"first": 6, "second": 6})
 }
 
 func TestShardsRideOutAFullServer(t *testing.T) {
@@ -139,7 +98,7 @@ func TestShardsRideOutAFullServer(t *testing.T) {
 		}
 	}))
 	leaver := newLocks(t, server.Client(), holdfast.WithOwner("leaver"))
-	followShards(t, stayer, nil) <- names
+	runShards(t, stayer, names, func(string) {})
 	leaving, leave := context.WithCancel(t.Context())
 	defer leave()
 	left := make(chan error, 1)

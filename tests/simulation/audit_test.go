@@ -128,8 +128,6 @@ func (l *ledger) readServer(server *embedded.Server, found func(stored, time.Dur
 		switch kind, _, _ := strings.Cut(side, ":"); {
 		case strings.HasPrefix(key, dataPrefix):
 			found(stored{kind: storedData, grantID: grantID{key, number(value)}}, left)
-		case strings.HasSuffix(name, ":~lists"):
-			// Workers of shards put their lists in place of their labels here.
 		case kind == "done":
 			found(stored{kind: storedSuccess, grantID: grantID{name, number(value)}}, left)
 		case kind == "requests":
@@ -178,7 +176,11 @@ func readShares(server *embedded.Server, key, holdersKey, name, marker string, f
 	}
 }
 
-func ownerIn(terms string) string { return terms[strings.LastIndex(terms, ":")+1:] }
+// ownerIn leaves out what a worker of shards announces after its label and an escaped space.
+func ownerIn(terms string) string {
+	owner, _, _ := strings.Cut(terms[strings.LastIndex(terms, ":")+1:], "+")
+	return owner
+}
 
 func number(text string) int64 {
 	n, _ := strconv.ParseInt(text, 10, 64)

@@ -3,10 +3,14 @@ package simulation
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
+	"fmt"
 	"maps"
 	"net"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -45,13 +49,6 @@ func (c *crew) join() (*host, *call[struct{}]) {
 
 func (c *crew) start(h *host, names []string, opts ...holdfast.Option) *call[struct{}] {
 	return c.run(func() error { return shards.Run(c.Context(), h.Client, "workers", names, c.work(h), opts...) })
-}
-
-// joinSilently adds a worker that cannot announce its list, as one of release dde1811 does not.
-func (c *crew) joinSilently() {
-	h := c.newRecoveringHost()
-	h.link.Reject(mentions("workers:~lists"), "NOPERM No permissions to access a key")
-	c.start(h, c.names)
 }
 
 // follow adds a worker that has the crew's names until it is sent others.
@@ -236,7 +233,7 @@ func TestBadShardsAreRefusedWithNothingSent(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		h := w.newHost()
 		sent := h.link.Record(testenv.Script)
-		for _, names := range [][]string{nil, numbered(1001), {"a", "a"}, {"workers"}, {"workers:~lists"}, {""}} {
+		for _, names := range [][]string{nil, numbered(1001), {"a", "a"}, {"workers"}, {""}} {
 			w.wantError(shards.Run(w.Context(), h.Client, "workers", names, nothing), holdfast.ErrInvalid, "")
 		}
 		w.wantError(shards.Run(w.Context(), h.Client, "workers", numbered(1), nil), holdfast.ErrInvalid, "")
@@ -368,7 +365,7 @@ func TestFollowEndsOnABadListAndOnShutdownWithoutOne(t *testing.T) {
 		c.wantSettled(time.Second, 2, 2)
 		lists <- []string{"a", "a"}
 		w.wantError(errOf(following.result(w)), holdfast.ErrInvalid, "twice")
-		for _, name := range append(c.names, "workers", "workers:~lists") {
+		for _, name := range append(c.names, "workers") {
 			w.wantFree(name)
 		}
 
@@ -379,34 +376,44 @@ func TestFollowEndsOnABadListAndOnShutdownWithoutOne(t *testing.T) {
 }
 
 func TestANameWhoseFunctionHangsGoesToAnotherWorker(t *testing.T) {
-	for _, beside := range []string{"announced", "silent"} {
-		t.Run(beside, func(t *testing.T) {
+	for when, members := range map[string]int{"announced": 2, "the announcement fails": 1} {
+		t.Run(when, func(t *testing.T) {
 			simulate(t, 1, func(w *world) {
 				c := w.newCrew(6)
 				first, _ := c.join()
-				if beside == "silent" {
-					c.joinSilently()
-				} else {
-					c.join()
-				}
+				second, _ := c.join()
 				c.wantSettled(3*time.Second, -1, 3, 3)
 
-				names := c.namesOf(first)
+				names, lift := c.namesOf(first), func() {}
+				if members == 1 {
+					lift = first.link.Reject(announces(where(c.names, func(name string) bool { return name != names[0] })), fullServer).Lift
+				}
 				resume := c.hang(names[0])
 				w.must(first.ForceRelease(w.Context(), names[0]))
 				c.wantSettled(5*time.Second, 1, 4, 2)
 				c.wantServed(0, c.names)
-				status, err := first.Status(w.Context(), "workers")
-				w.must(err)
-				if hasLeft := len(status.Holders) == 1; hasLeft != (beside == "silent") {
-					w.Errorf("the group is %v", status.Holders)
+				if holders := w.holders(second, "workers"); len(holders) != members {
+					w.Errorf("the group is %v", holders)
 				}
 
+				lift()
 				resume()
 				c.wantSettled(3*time.Second, 1, 3, 3)
 			})
 		})
 	}
+}
+
+const fullServer = "OOM command not allowed when used memory > 'maxmemory'."
+
+// announces matches the requests that carry the digest of a list, which is in order.
+func announces(list []string) testenv.Match {
+	hash := sha256.New()
+	for _, name := range list {
+		fmt.Fprintf(hash, "%d:%s", len(name), name)
+	}
+	digest := hex.EncodeToString(hash.Sum(nil)[:8])
+	return func(args []string) bool { return strings.Contains(strings.Join(args, " "), digest) }
 }
 
 func TestANameThatHangsPastItsMaximumHoldGoesToAnotherWorker(t *testing.T) {
@@ -436,19 +443,45 @@ func TestANameThatIsDroppedSlowlyGoesToAWorkerThatStillListsIt(t *testing.T) {
 	})
 }
 
-func TestShardsAreServedBesideAWorkerThatAnnouncesNothing(t *testing.T) {
+// The two shares are what a worker stored when lists were announced in a lock of their own.
+func TestHoldersOfTheGroupThatAnnounceNothingAreDueNoShare(t *testing.T) {
 	simulate(t, 1, func(w *world) {
-		c := w.newCrew(9)
-		c.joinSilently()
-		_, list := c.follow()
-		c.wantSettled(3*time.Second, 9+4, 5, 4)
-		list <- numbered(18)
-		c.wantServed(5*time.Second, numbered(18))
+		c, other := w.newCrew(9), w.newHost()
+		w.hold(other, "workers", holdfast.Shared(), holdfast.WithOwner("pod-1"))
+		w.hold(other, "workers:~lists", holdfast.Shared(), holdfast.WithOwner("1700000000000000 5d41402abc4b2a76 0"))
+		held := w.hold(other, c.names[0])
+		c.join()
+		c.join()
+		c.wantServed(3*time.Second, c.names[1:])
+		w.must(held.Release(w.Context()))
+		c.wantSettled(2*time.Second, 1, 5, 4)
+	})
+}
+
+func TestShardsReportNoFalseEvent(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		h, events := w.newObservedHost()
+		c := w.newCrew(2)
+		c.start(h, c.names)
+		c.wantSettled(time.Second, 2, 2)
+		events.want(holdfast.EventGaveUp)
+	})
+}
+
+func TestASurplusNameThatCannotBeReadIsKept(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		c := w.newCrew(6)
+		first, _ := c.join()
+		c.wantSettled(time.Second, 6, 6)
+		down := first.link.Reject(mentions(c.names[1:]...), "CLUSTERDOWN Hash slot not served")
+		c.join()
+		c.wantSettled(2*time.Second, 1, 5, 1)
+		down.Lift()
+		c.wantSettled(3*time.Second, 2, 3, 3)
 	})
 }
 
 func TestShardsRideOutAFullServer(t *testing.T) {
-	const full = "OOM command not allowed when used memory > 'maxmemory'."
 	simulate(t, 1, func(w *world) {
 		c := w.newCrew(6)
 		first, firstRun := c.join()
@@ -457,7 +490,7 @@ func TestShardsRideOutAFullServer(t *testing.T) {
 		c.wantSettled(2*time.Second, -1, 2, 2, 2)
 
 		refused := mentions(append(c.namesOf(leaver), "workers")...)
-		rules := []*testenv.Rule{first.link.Reject(refused, full), second.link.Reject(refused, full)}
+		rules := []*testenv.Rule{first.link.Reject(refused, fullServer), second.link.Reject(refused, fullServer)}
 		w.must(leaver.Shutdown(w.Context()))
 		c.wantSettled(4*time.Second, 0, 2, 2)
 		for _, rule := range rules {
@@ -472,22 +505,33 @@ func TestShardsRideOutAFullServer(t *testing.T) {
 		}
 
 		late := w.newRecoveringHost()
-		late.link.Reject(testenv.Script, full)
+		late.link.Reject(testenv.Script, fullServer)
 		w.wantError(errOf(c.start(late, c.names).result(w)), holdfast.ErrRejected, "OOM")
 	})
 }
 
 func TestWorkersKeepTheirOwnersInStatus(t *testing.T) {
-	simulate(t, 1, func(w *world) {
-		c, h := w.newCrew(1), w.newHost()
-		c.start(h, c.names, holdfast.WithOwner("pod-7"))
-		for _, name := range []string{"workers", c.names[0]} {
-			status, err := h.Status(w.Context(), name)
-			if err != nil || len(status.Holders) != 1 || status.Holders[0].Owner != "pod-7" {
-				w.Errorf("%s has %v, %v", name, status.Holders, err)
+	long := strings.Repeat("é", 128)
+	for _, test := range []struct{ client, call, owner, shown string }{
+		{client: "pod-7", owner: "pod-7", shown: "pod-7"},
+		{client: "pod-7", call: "a (list 1, kept 2)", owner: "a (list 1, kept 2)", shown: "a (list 1, kept 2)"},
+		{call: long, owner: long, shown: long[:224]},
+	} {
+		simulate(t, 1, func(w *world) {
+			c, h := w.newCrew(1), w.newHost(holdfast.WithOwner(test.client))
+			var opts []holdfast.Option
+			if test.call != "" {
+				opts = append(opts, holdfast.WithOwner(test.call))
 			}
-		}
-	})
+			c.start(h, c.names, opts...)
+			for name, want := range map[string]string{"workers": test.shown + " (list 08b7ae7262d5d4a7, kept 0)", c.names[0]: test.owner} {
+				status, err := h.Status(w.Context(), name)
+				if err != nil || len(status.Holders) != 1 || status.Holders[0].Owner != want {
+					w.Errorf("%s has %v, %v; want the owner %q", name, status.Holders, err, want)
+				}
+			}
+		})
+	}
 }
 
 func TestAnIdleGroupReadsEachListOnceARoundAtMost(t *testing.T) {
@@ -554,29 +598,6 @@ func TestAnIdleWorkerCostsLittleHoweverManyThereAre(t *testing.T) {
 		if commands > 50*workers*seconds || bytes > 500*workers*seconds {
 			w.Errorf("a worker costs %d commands and %d bytes of replies a second", commands/workers/seconds, bytes/workers/seconds)
 		}
-	})
-}
-
-func TestWorkersThatCannotReadTheListsAddNoLoadAndStillServeAll(t *testing.T) {
-	simulate(t, 1, func(w *world) {
-		c := w.newCrew(3)
-		var reads []*testenv.Rule
-		for range 2 {
-			h := w.newHost(holdfast.WithTTL(time.Hour))
-			h.link.Reject(mentions("workers:~lists"), "CLUSTERDOWN Hash slot not served")
-			c.start(h, c.names)
-		}
-		w.pass(3 * time.Second)
-		for _, h := range w.hosts {
-			reads = append(reads, h.link.Record(mentions(c.names...)))
-		}
-		w.pass(5 * time.Second)
-		if got := reads[0].Count() + reads[1].Count(); got > 0 {
-			w.Errorf("they read %d names", got)
-		}
-
-		w.must(w.hosts[0].ForceRelease(w.Context(), c.namesOf(w.hosts[0])[0]))
-		c.wantSettled(2*time.Minute, -1, 2, 1)
 	})
 }
 
@@ -669,7 +690,7 @@ func TestAStandbyThatHasBeenAnsweredRidesOutARejection(t *testing.T) {
 				c, h, lists := w.newCrew(2), w.newHost(), make(chan []string, 2)
 				following := w.run(func() error { return shards.Follow(w.Context(), h.Client, "workers", lists, c.work(h)) })
 				w.pass(time.Second)
-				rejection := h.link.Reject(testenv.Script, "OOM command not allowed when used memory > 'maxmemory'.")
+				rejection := h.link.Reject(testenv.Script, fullServer)
 				lists <- names
 				w.pass(time.Second)
 				rejection.Lift()
