@@ -79,10 +79,19 @@ func (f family) isDeadWhenRivalAcquires(server *testenv.Server) {
 
 func (f family) watchdog() int {
 	f.t.Helper()
-	table, err := exec.Command("ps", "-A", "-o", "pid=", "-o", "ppid=", "-o", "args=").Output()
-	row := regexp.MustCompile(fmt.Sprintf(`(\d+) +%d .*__watchdog`, f.Process.Pid)).FindSubmatch(table)
+	pid := helperOf(f.Process.Pid, "__watchdog")
+	if pid == 0 {
+		f.t.Fatal("no watchdog among the processes")
+	}
+	return pid
+}
+
+// helperOf returns the pid of parent's child with that role, or zero.
+func helperOf(parent int, role string) int {
+	table, _ := exec.Command("ps", "-A", "-o", "pid=", "-o", "ppid=", "-o", "args=").Output()
+	row := regexp.MustCompile(fmt.Sprintf(`(\d+) +%d .*%s`, parent, role)).FindSubmatch(table)
 	if row == nil {
-		f.t.Fatalf("no watchdog among the processes (%v)", err)
+		return 0
 	}
 	pid, _ := strconv.Atoi(string(row[1]))
 	return pid

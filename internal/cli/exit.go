@@ -66,6 +66,7 @@ func lockingAction(run func(cmd *cobra.Command, args []string) error) func(*cobr
 	return action(func(cmd *cobra.Command, args []string) error {
 		display.NeverBlock()
 		process.ReapOrphans()
+		defer process.Dismiss()
 		return run(cmd, args)
 	})
 }

@@ -52,9 +52,12 @@ type attempt struct {
 	endedInTime bool
 }
 
-// observe has the watchdog told. The supervisor reads the Expiry itself, so
+// observe has the watchdog started during a wait, and told of renewals. The supervisor reads the Expiry itself, so
 // events may merge, or overtake each other.
 func (j *job) observe(event holdfast.Event) {
+	if event.Kind == holdfast.EventWaiting {
+		process.Prepare(process.Command{Path: j.Path, Args: j.Args})
+	}
 	if event.Kind == holdfast.EventReleased && event.Err != nil { // before Do returns
 		j.mu.Lock()
 		j.releaseErr = event.Err
@@ -141,7 +144,6 @@ func (j *job) reportLeftovers() {
 // recordBegin tells the command how the run before it ended. Its only error is a lost lock.
 func (j *job) recordBegin(lease *holdfast.Lease) error {
 	if j.keep == 0 {
-		_ = os.Unsetenv(previousVariable) // that of an outer run is about another lock
 		return nil
 	}
 	j.recorder = history.NewRecorder(j.rdb, lease, j.keep)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"os"
 	"strconv"
 	"strings"
 	"time"
@@ -86,6 +87,7 @@ func (c *supervising) newJob(ttl duration) (*job, error) {
 	if err := process.Check(); err != nil {
 		return nil, err
 	}
+	_ = os.Unsetenv(previousVariable) // that of an outer run is about another lock
 	j := &job{expiryMoved: make(chan struct{}, 1), keep: time.Duration(c.history.duration)}
 	j.Command = process.Command{
 		Path: path, Args: c.argv, Grace: time.Duration(c.grace), Leftovers: leeways[c.leftovers], ExpiryMoved: j.expiryMoved,

@@ -4,16 +4,18 @@ package process
 
 import (
 	"bufio"
+	"encoding/gob"
 	"errors"
 	"fmt"
 	"os"
 	"regexp"
+	"strings"
 	"syscall"
 	"time"
 )
 
-// startGate starts a new process group whose leader becomes the command when a
-// byte is written to gate, and exits if gate is closed first. So the group can
+// startGate starts a new process group whose leader becomes the command when
+// openGate is called, and exits if gate is closed first. So the group can
 // be known, and given the terminal, before the command has run a single instruction.
 func startGate(path string, args []string) (_ group, gate *os.File, _ error) {
 	r, gate, err := os.Pipe()
@@ -21,7 +23,7 @@ func startGate(path string, args []string) (_ group, gate *os.File, _ error) {
 		return 0, nil, err
 	}
 	defer r.Close()
-	pid, err := startHelper(gateArg, r, nil, append([]string{path}, args...)...)
+	pid, err := startHelper(gateArg, r, append([]string{path}, args...)...)
 	if err != nil {
 		gate.Close()
 		return 0, nil, err
@@ -29,12 +31,20 @@ func startGate(path string, args []string) (_ group, gate *os.File, _ error) {
 	return group(pid), gate, nil
 }
 
+// openGate lets the command run, with env added to its environment. It does nothing if a signal has ended the gate.
+func openGate(gate *os.File, env []string) { _ = gob.NewEncoder(gate).Encode(env) }
+
 // runGate returns, with an exit code, only if it did not become the command.
 func runGate(gate *os.File, path string, args []string) int {
-	if _, err := gate.Read(make([]byte, 1)); err != nil {
+	var env []string
+	if gob.NewDecoder(gate).Decode(&env) != nil {
 		return exitCannotRun
 	}
 	gate.Close()
+	for _, variable := range env {
+		name, value, _ := strings.Cut(variable, "=")
+		_ = os.Setenv(name, value) // which refuses only what no argument can hold
+	}
 
 	err := syscall.Exec(path, args, os.Environ())
 	if errors.Is(err, syscall.ENOEXEC) { // a script with no #! line

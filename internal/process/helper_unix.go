@@ -54,7 +54,7 @@ func private(fd int) *os.File {
 
 // startHelper starts a helper that has file, and returns its pid. The caller
 // reaps it. In a process group of its own, nothing aimed at our job reaches it.
-func startHelper(role string, file *os.File, env []string, args ...string) (int, error) {
+func startHelper(role string, file *os.File, args ...string) (int, error) {
 	path, err := executable()
 	if err != nil {
 		return 0, err
@@ -68,7 +68,7 @@ func startHelper(role string, file *os.File, env []string, args ...string) (int,
 	defer syscall.Close(fd)
 
 	helper := &exec.Cmd{
-		Path: path, Args: append([]string{os.Args[0], role, strconv.Itoa(fd)}, args...), Env: append(os.Environ(), env...),
+		Path: path, Args: append([]string{os.Args[0], role, strconv.Itoa(fd)}, args...),
 		Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, SysProcAttr: &syscall.SysProcAttr{Setpgid: true},
 	}
 	if err := helper.Start(); err != nil {

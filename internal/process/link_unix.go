@@ -19,6 +19,7 @@ type launch struct {
 // order is any later message to the watchdog. It has one of its parts.
 type order struct {
 	OpenGate bool
+	Env      []string      // for the command, with OpenGate
 	CutShort bool          // the command is not left to end by itself
 	Deadline time.Duration // when to kill the family, as a reading of uptime
 	Signal   syscall.Signal
@@ -48,26 +49,28 @@ type report struct {
 
 // link is the supervisor's handle on the watchdog.
 type link struct {
-	pid     int
-	reaped  bool
-	socket  *os.File
-	orders  *gob.Encoder
-	reports <-chan report // closed when the watchdog is dead
+	pid       int
+	reaped    bool
+	strangers map[group]bool // of the descendants that we had before it
+	socket    *os.File
+	orders    *gob.Encoder
+	reports   <-chan report // closed when the watchdog is dead
 }
 
 func startWatchdog(cmd Command) (*link, error) {
+	strangers := presentGroups()
 	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
 	if err != nil {
 		return nil, err
 	}
 	ours, theirs := private(fds[0]), private(fds[1])
-	pid, err := startHelper(watchdogArg, theirs, cmd.Env)
+	pid, err := startHelper(watchdogArg, theirs)
 	theirs.Close()
 	if err != nil {
 		ours.Close()
 		return nil, err
 	}
-	l := &link{pid: pid, socket: ours, orders: gob.NewEncoder(ours), reports: receive[report](gob.NewDecoder(ours))}
+	l := &link{pid: pid, strangers: strangers, socket: ours, orders: gob.NewEncoder(ours), reports: receive[report](gob.NewDecoder(ours))}
 	_ = l.orders.Encode(launch{Path: cmd.Path, Args: cmd.Args}) // see send
 	return l, nil
 }
@@ -101,7 +104,7 @@ func (l *link) close() {
 
 // receive returns the peer's messages, until it is gone.
 func receive[T order | report](from *gob.Decoder) <-chan T {
-	messages := make(chan T)
+	messages := make(chan T, 2) // so that a report after the first shows, while nobody reads
 	go func() {
 		defer close(messages)
 		for {

@@ -15,14 +15,18 @@ var reaping sync.Mutex
 
 // ReapOrphans collects, from now on, the children that end while no Run is going on. The first process of a container
 // inherits every orphan in it, and any program inherits the children of the shell that exec'ed it.
-// The caller must start no child of its own, except with Run.
+// The caller must start no child of its own, except with Prepare and Run.
 func ReapOrphans() {
 	children := make(chan os.Signal, 1)
 	signal.Notify(children, syscall.SIGCHLD)
 	go func() {
 		for {
 			reaping.Lock()
-			changedChildren(func(int, syscall.WaitStatus) bool { return true })
+			if standby != nil {
+				standby.reap()
+			} else {
+				changedChildren(func(int, syscall.WaitStatus) bool { return true })
+			}
 			reaping.Unlock()
 			<-children
 		}

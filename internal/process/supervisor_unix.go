@@ -47,13 +47,12 @@ func Run(lease Lease, cmd Command) (Result, error) {
 	children := make(chan os.Signal, 1)
 	signal.Notify(children, syscall.SIGCHLD)
 	defer signal.Stop(children)
-	strangers := presentGroups()
 	adoptOrphans(true) // the family is ours if the watchdog dies
 	defer adoptOrphans(false)
 
 	s := &supervisor{cmd: cmd, lease: lease}
 	var err error
-	if s.watchdog, err = startWatchdog(cmd); err != nil {
+	if s.watchdog, err = watchdogFor(cmd); err != nil {
 		return Result{}, fmt.Errorf("cannot start the watchdog: %w", err)
 	}
 	err = s.supervise(children)
@@ -62,7 +61,7 @@ func Run(lease Lease, cmd Command) (Result, error) {
 		s.watchdog.close()
 	} else {
 		s.watchdog.close()
-		s.killUnwatched(strangers)
+		s.killUnwatched()
 	}
 	s.result.Leftovers = s.known.Leftovers
 	s.result.ToldToStop = s.toldToStop || cmd.stopIsPending()
@@ -123,7 +122,7 @@ func (s *supervisor) learn(r report) {
 		signalGroup := func(sig syscall.Signal) { s.watchdog.send(order{Signal: sig, To: toGroup}) }
 		s.terminal = openTerminal(r.Group, signalGroup, s.cmd.Suspending)
 		s.sendDeadline()
-		s.watchdog.send(order{OpenGate: true})
+		s.watchdog.send(order{OpenGate: true, Env: s.cmd.Env})
 	case r.StoppedBy != 0:
 		s.terminal.commandStopped(r.StoppedBy)
 	}
@@ -209,10 +208,10 @@ func (s *supervisor) deadline() time.Time {
 }
 
 // killUnwatched kills the family that a dead watchdog has left to us.
-func (s *supervisor) killUnwatched(strangers map[group]bool) {
+func (s *supervisor) killUnwatched() {
 	if s.known.Group != 0 { // else the gate was never opened
 		// For all we know the watchdog has reaped the command.
-		orphans := family{group: s.known.Group, reach: s.reach, strangers: strangers, endedAt: time.Now()}
+		orphans := family{group: s.known.Group, reach: s.reach, strangers: s.watchdog.strangers, endedAt: time.Now()}
 		if !s.known.Ended {
 			orphans.reach = everySession
 		}

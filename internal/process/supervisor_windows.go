@@ -30,6 +30,12 @@ func Shell(text string) []string {
 // RunHelper does nothing: Windows has no helper processes.
 func RunHelper() {}
 
+// Prepare does nothing: Windows has no helper processes.
+func Prepare(Command) {}
+
+// Dismiss does nothing: Windows has no helper processes.
+func Dismiss() {}
+
 // ReapOrphans does nothing: Windows has no zombies.
 func ReapOrphans() {}
 

@@ -93,7 +93,7 @@ func (w *watchdog) obey(o order) {
 	case o.OpenGate:
 		w.armed = true
 		if uptime() < w.deadline {
-			_, _ = w.gate.Write([]byte{0}) // fails if a signal has ended the gate
+			openGate(w.gate, o.Env)
 		}
 	case o.CutShort:
 		w.family.reach = everySession
