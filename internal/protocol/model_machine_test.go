@@ -13,22 +13,31 @@ import (
 	"github.com/holdfast-go/holdfast/internal/store"
 )
 
-// For a longer search: go test -run Model -rapid.seed=0 -rapid.checks=2000 -rapid.steps=200.
-func TestScriptsFollowTheModel(t *testing.T) {
-	if seed := flag.Lookup("rapid.seed"); !isFlagSet(seed.Name) {
-		mustSucceed(t, seed.Value.Set("1"))
-	}
-	rig := newModelRig(t)
-	rapid.Check(t, func(t *rapid.T) {
-		m := newLockMachine(t, rig)
-		t.Repeat(m.actions())
-		m.windDown(t)
-	})
-}
+var modelSeeds = flag.Int("model.seeds", 3, "from how many seeds the scripts' model test searches")
 
-func isFlagSet(name string) (set bool) {
-	flag.Visit(func(f *flag.Flag) { set = set || f.Name == name })
-	return set
+// For a longer search: go test -run Model -model.seeds 20 -rapid.steps 200. To repeat a failure, give its -rapid.seed.
+func TestScriptsFollowTheModel(t *testing.T) {
+	rig := newModelRig(t)
+	search := func(t *testing.T) {
+		rapid.Check(t, func(t *rapid.T) {
+			m := newLockMachine(t, rig)
+			t.Repeat(m.actions())
+			m.windDown(t)
+		})
+	}
+
+	rapidSeed := flag.Lookup("rapid.seed").Value
+	if rapidSeed.String() != "0" {
+		search(t)
+		return
+	}
+	defer func() { mustSucceed(t, rapidSeed.Set("0")) }()
+	for i := range *modelSeeds {
+		// rapid counts up from a seed for each case, so seeds that are close would share cases.
+		seed := fmt.Sprint(1 + uint64(i)<<32)
+		mustSucceed(t, rapidSeed.Set(seed))
+		t.Run("seed "+seed, search)
+	}
 }
 
 const machineKey = "s"

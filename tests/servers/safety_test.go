@@ -13,12 +13,15 @@ func TestFullServerReleasesALockThatHasAWaiter(t *testing.T) {
 	rdb := testenv.NewServer(t, "--maxmemory-policy", "noeviction").Client()
 	locks := newLocks(t, rdb, holdfast.WithTTL(longTTL))
 	lease := hold(t, locks, "job")
-	startAcquire(t, locks, "job")
+	waiter := startAcquire(t, locks, "job", holdfast.WithOwner("waiter"))
 	awaitNotifiable(t, rdb, "job", 1)
 	fillMemory(t, rdb)
 
 	must(t, lease.Release(t.Context()))
-	if rdb.Get(t.Context(), "job").Val() == lease.Token() {
-		t.Error("the lock is still the first holder's")
+	wantHeldBy(t, locks, "job", "waiter")
+	next := waiter.granted()
+	if value := rdb.Get(t.Context(), "job").Val(); value != next.Token() {
+		t.Errorf("the key holds %q, and the waiter's token is %q", value, next.Token())
 	}
+	must(t, next.Release(t.Context()))
 }

@@ -1,11 +1,6 @@
 package simulation
 
 import (
-	"go/ast"
-	"go/parser"
-	"go/token"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -18,19 +13,14 @@ func TestEveryExportedCallIsInSomeProgram(t *testing.T) {
 			drawn[name] = true
 		}
 	}
-	var source []byte
-	for _, file := range []string{"program_test.go", "verbs_test.go", "fleet_test.go", "promises_test.go", "world_test.go"} {
-		text, err := os.ReadFile(file)
-		if err != nil {
-			t.Fatal(err)
-		}
-		source = append(source, text...)
-	}
-	for _, name := range slices.Concat(exportedCalls(t, "../..", ""), exportedCalls(t, "../../shards", "shards.")) {
-		selector := "." + name[strings.LastIndex(name, ".")+1:]
-		inCode := strings.Contains(string(source), selector+"(") || strings.Contains(string(source), selector+"\n")
-		if !drawn[name] || !inCode {
-			t.Errorf("no program uses %s: add it to verbs or to optionDraws", name)
+	code := checkTypes(t)
+	reached := code.reachedFrom("drawProgram", "play")
+	for _, call := range code.exportedCalls(t) {
+		switch {
+		case !reached[call.function]:
+			t.Errorf("no code of the programs calls %s: add it to verbs or to optionDraws", call.name)
+		case !drawn[call.name]:
+			t.Errorf("no program draws %s", call.name)
 		}
 	}
 }
@@ -71,39 +61,4 @@ func (p *program) vocabulary() []string {
 		}
 	}
 	return names
-}
-
-// exportedCalls returns a package's functions and methods, other than those of its errors.
-func exportedCalls(t *testing.T, dir, prefix string) (names []string) {
-	paths, _ := filepath.Glob(filepath.Join(dir, "*.go"))
-	for _, path := range where(paths, func(path string) bool { return !strings.HasSuffix(path, "_test.go") }) {
-		file, err := parser.ParseFile(token.NewFileSet(), path, nil, parser.SkipObjectResolution)
-		if err != nil {
-			t.Fatal(err)
-		}
-		for _, decl := range file.Decls {
-			fn, isFunc := decl.(*ast.FuncDecl)
-			if !isFunc || !fn.Name.IsExported() {
-				continue
-			}
-			if fn.Recv == nil {
-				names = append(names, prefix+fn.Name.Name)
-			} else if receiver := typeName(fn.Recv.List[0].Type); token.IsExported(receiver) && !strings.HasSuffix(receiver, "Error") {
-				names = append(names, prefix+receiver+"."+fn.Name.Name)
-			}
-		}
-	}
-	if len(names) == 0 {
-		t.Fatalf("%s exports nothing", dir)
-	}
-	return names
-}
-
-func typeName(expr ast.Expr) (name string) {
-	for node := range ast.Preorder(expr) {
-		if ident, ok := node.(*ast.Ident); ok {
-			return ident.Name
-		}
-	}
-	return ""
 }
