@@ -59,7 +59,7 @@ linters:
             - github.com/holdfast-go/holdfast/internal/validity
             - github.com/holdfast-go/holdfast/internal/waiting
         built-on-the-api:
-          files: ["${base-path}/shards/*", "${base-path}/httplock/*", "**/integrations/**", "**/examples/**", "!$test"]
+          files: ["${base-path}/shards/*", "${base-path}/named/*", "${base-path}/httplock/*", "**/integrations/**", "**/examples/**", "!$test"]
           deny:
             - pkg: github.com/holdfast-go/holdfast/internal/protocol
               desc: a feature that the public API can express is built on it

@@ -120,7 +120,8 @@ func (a *acquisition) begin() error {
 		return a.giveUp(ErrClosed)
 	}
 	if err := a.ctx.Err(); err != nil {
-		if dryrun.Report(a.ctx, dryrun.Terms{Owner: a.settings.owner, Exclusive: a.settings.mode() == ModeExclusive}) {
+		terms := dryrun.Terms{Owner: a.settings.owner, Exclusive: a.settings.mode() == ModeExclusive, Wait: a.settings.wait}
+		if dryrun.Report(a.ctx, terms) {
 			return err
 		}
 		return a.giveUp(newError(fmt.Sprintf("cannot acquire %q: %v", a.name, err), err))

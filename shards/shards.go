@@ -3,7 +3,6 @@ package shards
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -59,19 +58,9 @@ func Follow(ctx context.Context, locks *holdfast.Client, group string, lists <-c
 	return newWorker(ctx, locks, group, owner, fn, opts).run(lists)
 }
 
-// dryRun checks a name and options, and returns what they come to.
-func dryRun(locks *holdfast.Client, name string, opts ...holdfast.Option) (dryrun.Terms, error) {
-	var terms dryrun.Terms
-	err := locks.Do(dryrun.Context(&terms), name, func(context.Context, *holdfast.Lease) error { return nil }, opts...)
-	if errors.Is(err, context.Canceled) {
-		return terms, nil
-	}
-	return terms, err
-}
-
 // checkOptions checks the name of the group too, and returns the worker's label.
 func checkOptions(locks *holdfast.Client, group string, opts []holdfast.Option) (owner string, _ error) {
-	terms, err := dryRun(locks, group, opts...)
+	terms, err := dryrun.Of(locks.Do, group, opts)
 	if err != nil {
 		return "", err
 	}
@@ -90,7 +79,7 @@ func checkNames(locks *holdfast.Client, group string, names []string) error {
 		if name == group {
 			return fmt.Errorf("%w: the name %q is the lock of the group itself", holdfast.ErrInvalid, name)
 		}
-		if _, err := dryRun(locks, name); err != nil {
+		if _, err := dryrun.Of(locks.Do, name, nil); err != nil {
 			return err
 		}
 		if i > 0 && name == names[i-1] {
