@@ -75,8 +75,11 @@ func (p *Plan) deadline(ctx context.Context, began time.Time) time.Time {
 	return end
 }
 
+// place is how long a place in the queue lasts without a request.
+func (p *Plan) place() time.Duration { return min(p.Request.Terms.TTL, store.MaxPlace) }
+
 // heartbeat is how often a place in the queue is renewed.
-func (p *Plan) heartbeat() time.Duration { return min(p.Request.Terms.TTL, store.MaxPlace) / 3 }
+func (p *Plan) heartbeat() time.Duration { return p.place() / 3 }
 
 // patience is how long a request may go unanswered before another replaces it, given the time that the call has left
 // and for how long the server has been silent. One dead connection must cost neither the place in the queue nor the

@@ -38,6 +38,8 @@ type waiter struct {
 	// silentSince is when the server began to owe a usable answer. However short the wait, it has until answerBy.
 	silentSince, answerBy time.Time
 	failures, headPolls   int
+	// placeEnds is the earliest that the claim's place in the queue can lapse. It is zero until there is one.
+	placeEnds time.Time
 }
 
 // startClocks gives the server its full time to answer.
@@ -103,10 +105,24 @@ func (w *waiter) stateAfter(answer store.Answer, now time.Time) state {
 
 // startOver undoes the claim, and goes on with a new one.
 func (w *waiter) startOver(request store.Request, reason string, now time.Time) state {
+	w.replaceClaim(request)
+	return w.afterFault(&store.Fault{Err: errors.New(reason), Fate: store.Answered}, now)
+}
+
+func (w *waiter) replaceClaim(request store.Request) {
 	w.room.Undo(w.claim)
 	w.claim = w.room.Store.Open(request)
+	w.placeEnds = time.Time{}
 	w.news.expectNext() // a late notice for the old claim must not pass for a grant
-	return w.afterFault(&store.Fault{Err: errors.New(reason), Fate: store.Answered}, now)
+}
+
+// inOldPlace is the request for a new claim that stands in the queue where the first did.
+func (w *waiter) inOldPlace(now time.Time) store.Request {
+	request := w.plan.Request
+	if request.Queue {
+		request.HeadStart = min(request.HeadStart+now.Sub(w.began), store.MaxSpan)
+	}
+	return request
 }
 
 // afterGrant counts from when the request was sent, since the answer may have been on its way for any time.
@@ -115,11 +131,7 @@ func (w *waiter) afterGrant(answer store.Answer, now time.Time) state {
 	if w.plan.Limit != nil && w.Limit < request.Permits {
 		// Release dde1811 hands a free semaphore to the head of the queue, whatever its limit. The limit may also have
 		// fallen since a hand-off that this request confirms. The new place stands where the old one did.
-		again := *request
-		if again.Queue {
-			again.HeadStart = min(again.HeadStart+now.Sub(w.began), store.MaxSpan)
-		}
-		return w.startOver(again, "the semaphore was granted above its limit", now)
+		return w.startOver(w.inOldPlace(now), "the semaphore was granted above its limit", now)
 	}
 	if err := validity.CheckFresh(w.Sent, now, request.Terms.TTL, w.plan.Grace); err != nil {
 		return w.afterFault(&store.Fault{Err: err, Fate: store.Answered}, now)
@@ -139,6 +151,15 @@ func (w *waiter) afterRefusal(refusal *store.Refusal, now time.Time) state {
 	w.Contended = w.Contended || !refusal.Recovering
 	if refusal.Full || now.Sub(w.began) >= w.plan.Wait {
 		return finished
+	}
+	if !w.placeEnds.IsZero() && now.After(w.placeEnds) {
+		// An outage has outlasted the place, so this request may have joined the queue at its end.
+		w.replaceClaim(w.inOldPlace(now))
+		w.due = now
+		return queued
+	}
+	if w.plan.Request.Queue {
+		w.placeEnds = w.Sent.Add(w.plan.place())
 	}
 	if pollsAtHead(refusal) {
 		w.headPolls++

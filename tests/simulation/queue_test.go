@@ -67,15 +67,43 @@ func TestWaiterWhosePlaceWasLostIsNoNewcomer(t *testing.T) {
 		h, other := w.newHost(holdfast.WithMaxWaiters(1)), w.newHost()
 		w.hold(other, "job")
 		first := w.acquire(h, "job", holdfast.WithOwner("first"), holdfast.WithTTL(3*time.Second))
+		w.pass(time.Second)
 		w.acquire(other, "job", holdfast.WithOwner("second"))
 		outage := h.link.BlackHole()
 		w.pass(5 * time.Second)
 		outage.Lift()
 		w.pass(10 * time.Second)
-		w.wantWaiters(other, "second", "first")
+		w.wantWaiters(other, "first", "second")
 		if first.returned() {
 			w.Error(first.err)
 		}
+	})
+}
+
+func TestWaitersKeepTheirOrderThroughAnOutageThatOutlastsTheirPlaces(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		observer := w.newHost()
+		w.hold(observer, "job")
+		owners := []string{"a", "b", "c"}
+		var hosts []*host
+		for _, owner := range owners {
+			h := w.newHost()
+			hosts = append(hosts, h)
+			w.acquire(h, "job", holdfast.WithOwner(owner), holdfast.WithTTL(4*time.Second))
+			w.pass(100 * time.Millisecond)
+		}
+		var outages []*testenv.Rule
+		for _, h := range hosts {
+			outages = append(outages, h.link.Refuse())
+			h.link.Cut()
+		}
+		w.pass(5 * time.Second)
+		w.wantWaiters(observer)
+		for _, outage := range slices.Backward(outages) {
+			outage.Lift()
+			w.pass(3 * time.Second)
+		}
+		w.wantWaiters(observer, owners...)
 	})
 }
 
