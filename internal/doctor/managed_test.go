@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"context"
 	"slices"
 	"strings"
 	"testing"
@@ -67,4 +68,39 @@ func TestAServerThatHidesItsSettingsIsNotSaidToNeedNoRecovery(t *testing.T) {
 	t.Parallel()
 	managed := testenv.NewServer(t, "--rename-command", "config", "", "--appendonly", "yes")
 	wantFinding(t, examineAt(t, managed.Addr()), "recovery", Unknown, "does not say")
+}
+
+// nilForAMissingRange has GETRANGE answer as that of Kvrocks does.
+type nilForAMissingRange struct{}
+
+func (nilForAMissingRange) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+func (nilForAMissingRange) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return next
+}
+
+func (nilForAMissingRange) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error {
+		err := next(ctx, cmd)
+		if err == nil && cmd.Name() == "getrange" && cmd.(*redis.StringCmd).Val() == "" {
+			return redis.Nil
+		}
+		return err
+	}
+}
+
+func TestAServerThatAnswersAsKvrocksDoesCanWaitAndList(t *testing.T) {
+	t.Parallel()
+	proxy := testenv.NewProxy(t, testenv.NewServer(t).Addr())
+	forNone := func(args []string) bool { return testenv.Command("wait")(args) && args[1] == "0" }
+	proxy.Reject(forNone, "ERR numreplicas should be a positive integer").MayMiss()
+	s := server{Setup: Setup{Key: "trial"}, rdb: proxy.Client()}
+	s.rdb.AddHook(nilForAMissingRange{})
+
+	if s.findGaps(t.Context()).wait {
+		t.Error("it is said to have no WAIT")
+	}
+	if f := s.scan(t.Context()); f.Verdict != OK {
+		t.Error(f.Detail)
+	}
 }

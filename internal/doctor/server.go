@@ -203,7 +203,7 @@ func (s server) findGaps(ctx context.Context) gaps {
 		lacks.recovery = "INFO has no run_id"
 	}
 	if !s.quorum() && s.info["role"] != "slave" {
-		lacks.wait = missing(s.rdb.Wait(ctx, 0, time.Millisecond).Err())
+		lacks.wait = missing(s.rdb.Wait(ctx, 1, time.Millisecond).Err()) // Kvrocks refuses to wait for no replica
 	}
 	return lacks
 }
@@ -281,7 +281,9 @@ func (s server) scan(ctx context.Context) Finding {
 	if err == nil {
 		err = s.rdb.GetRange(ctx, s.Key, 0, 0).Err()
 	}
-	if _, elsewhere := redis.IsMovedError(err); err != nil && !elsewhere {
+	_, elsewhere := redis.IsMovedError(err)
+	absent := errors.Is(err, redis.Nil) // as Kvrocks says it
+	if err != nil && !elsewhere && !absent {
 		return found(Warn, "locks cannot be listed: %v", err).remedy("Allow +scan +getrange.")
 	}
 	return found(OK, "locks can be listed")
