@@ -3,9 +3,10 @@
 package process
 
 import (
-	"cmp"
 	"os"
 	"os/exec"
+	"path/filepath"
+	"slices"
 	"strconv"
 	"syscall"
 )
@@ -18,9 +19,16 @@ const (
 
 const defaultShell = "/bin/sh"
 
-// Shell returns the arguments that run text in the user's shell, as flock(1) does.
+// noShells are what a service account has for a shell. They would end at once, and not run the text.
+var noShells = []string{"false", "true", "nologin"}
+
+// Shell returns the arguments that run text in the user's shell, as flock(1) does, or else in the system's.
 func Shell(text string) []string {
-	return []string{cmp.Or(os.Getenv("SHELL"), defaultShell), "-c", text}
+	shell := os.Getenv("SHELL")
+	if shell == "" || slices.Contains(noShells, filepath.Base(shell)) {
+		shell = defaultShell
+	}
+	return []string{shell, "-c", text}
 }
 
 // RunHelper returns at once unless Run started this process as a helper. Then

@@ -163,8 +163,18 @@ func (e *StartError) ExitCode() int {
 	return exitCannotRun
 }
 
+// defaultPath is where execvp(3) looks if there is no PATH.
+var defaultPath = []string{"/bin", "/usr/bin"}
+
 // Find looks a program up as a shell does. Its error is a *StartError.
 func Find(program string) (string, error) {
+	if os.Getenv("PATH") == "" && !strings.Contains(program, "/") {
+		for _, dir := range defaultPath {
+			if path, err := exec.LookPath(dir + "/" + program); err == nil {
+				return path, nil
+			}
+		}
+	}
 	path, err := exec.LookPath(program)
 	if err != nil && !errors.Is(err, exec.ErrDot) {
 		return "", &StartError{Program: program, Err: err}
