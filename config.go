@@ -11,7 +11,6 @@ import (
 
 const (
 	maxNameBytes = 1024
-	maxNames     = 1000
 )
 
 // An Option changes one call.
@@ -105,8 +104,8 @@ func (c *config) keyFor(name string) (string, error) {
 
 // checkNames checks a list that may name a lock only once, unless duplicates is set.
 func (c *config) checkNames(names []string, duplicates bool) error {
-	if len(names) == 0 || len(names) > maxNames {
-		return invalid(fmt.Sprintf("there are %d names, and must be from 1 to %d", len(names), maxNames))
+	if len(names) == 0 || len(names) > store.MaxNames {
+		return invalid(fmt.Sprintf("there are %d names, and must be from 1 to %d", len(names), store.MaxNames))
 	}
 	seen := make(map[string]bool, len(names))
 	for _, name := range names {

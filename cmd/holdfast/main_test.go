@@ -126,6 +126,15 @@ func (p *program) exits(want int) {
 	}
 }
 
+func (p *program) hasEnded() bool {
+	select {
+	case <-p.ended:
+		return true
+	default:
+		return false
+	}
+}
+
 func (p *program) signal(sig syscall.Signal) {
 	p.t.Helper()
 	if err := p.Process.Signal(sig); err != nil {

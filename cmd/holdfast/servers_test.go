@@ -56,7 +56,7 @@ func TestClusterRefusesAnotherDatabase(t *testing.T) {
 	p.expect(message)
 }
 
-func TestClusterNodeMustHaveACertificateForItsOwnAddress(t *testing.T) {
+func TestClusterMayAnnounceAnAddressThatItsCertificateLacks(t *testing.T) {
 	t.Parallel()
 	if runtime.GOOS != "linux" {
 		t.Skip("needs a second loopback address")
@@ -74,9 +74,7 @@ func TestClusterNodeMustHaveACertificateForItsOwnAddress(t *testing.T) {
 		return start(t, node.Addr(), "run", "--tls-ca", files.CA, "--tls-cert", files.Cert, "--tls-key", files.Key, "job", "true")
 	}
 	runWhenAnnouncedAs("127.0.0.1").exits(0)
-	p := runWhenAnnouncedAs("127.0.0.2")
-	p.exits(69)
-	p.expect(`certificate .* not 127\.0\.0\.2`)
+	runWhenAnnouncedAs("127.0.0.2").exits(0)
 }
 
 func TestServerThatHangsUpOnHelloIsNamedAsSuch(t *testing.T) {

@@ -133,3 +133,23 @@ func TestLimitedWaitUnderATokenGivesUpOnAServerThatHoldsScripts(t *testing.T) {
 		step.expect(`no answer within (4\.[5-9]|5|5\.[0-5])s`)
 	}
 }
+
+func TestWaitForAKeyThatLooksLikeDataIsAnnouncedWithoutATerminal(t *testing.T) {
+	t.Parallel()
+	server := testenv.NewServer(t)
+	for ttl, announced := range map[time.Duration]bool{0: true, 24 * time.Hour: true, 30 * time.Minute: false} {
+		if err := server.Client().Set(t.Context(), "job", "data", ttl).Err(); err != nil {
+			t.Fatal(err)
+		}
+		p := start(t, server.Addr(), "run", "--owner", ttl.String(), "job", "true")
+		awaitWaiter(t, server, ttl.String())
+		if announced {
+			p.expect(`waiting for the key "job", which may be somebody's data: .*--prefix`)
+		}
+		server.Client().Del(t.Context(), "job")
+		p.exits(0)
+		if output := p.output.String(); !announced && output != "" {
+			t.Errorf("behind another client's lock it said %q", output)
+		}
+	}
+}

@@ -42,7 +42,7 @@ func (c *acquireCommand) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	defer contender.locks.Close()
+	defer contender.close()
 
 	var lease *holdfast.Lease
 	if err := contender.take(func(opts ...holdfast.Option) (err error) {

@@ -50,11 +50,12 @@ func commandFirst(args []string) ([]string, error) {
 		return args, nil
 	}
 	var firstNamed []string
+	commands := newRoot("").Commands()
 	for i, arg := range args {
-		cmd, _, err := newRoot("").Find([]string{arg})
-		if err != nil || !cmd.HasParent() {
+		if !slices.ContainsFunc(commands, func(cmd *cobra.Command) bool { return cmd.Name() == arg }) {
 			continue
 		}
+		cmd, _, _ := newRoot("").Find([]string{arg}) // with flags that no earlier try has set
 		moved := slices.Concat([]string{arg}, args[:i], args[i+1:])
 		if cmd.ParseFlags(args[:i]) == nil && cmd.Flags().NArg() == 0 {
 			return moved, nil

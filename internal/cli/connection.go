@@ -14,6 +14,8 @@ import (
 	"github.com/holdfast-go/holdfast/internal/display"
 )
 
+const prefixVariable = "HOLDFAST_PREFIX"
+
 // connection holds the flags that say where the locks are.
 type connection struct {
 	connect.Config
@@ -39,8 +41,8 @@ func (c *connection) registerServer(cmd *cobra.Command) {
 	flags.StringVar(&c.CA, "tls-ca", "", "use TLS, and trust the certificates in this PEM `file`")
 	flags.StringVar(&c.Cert, "tls-cert", "", "use TLS, with the client certificate in this PEM `file`")
 	flags.StringVar(&c.Key, "tls-key", "", "the PEM `file` with the client certificate's key")
-	flags.StringVar(&c.Prefix, "prefix", "", "`text` before the name in the lock's key (default $HOLDFAST_PREFIX)")
-	c.Prefix = os.Getenv("HOLDFAST_PREFIX") // as the flag's default, it would get into the man pages
+	flags.StringVar(&c.Prefix, "prefix", "", "`text` before the name in the lock's key (default $"+prefixVariable+")")
+	c.Prefix = os.Getenv(prefixVariable) // as the flag's default, it would get into the man pages
 	flags.StringVar(&c.Sentinel, "sentinel", "", "each --redis is a Sentinel that watches this `master`")
 	under(serverFlags, flags, "redis", "password-file", "tls-ca", "tls-cert", "tls-key", "prefix", "sentinel")
 	for _, name := range []string{"password-file", "tls-ca", "tls-cert", "tls-key"} {
@@ -54,7 +56,7 @@ func (c *connection) registerVerbose(cmd *cobra.Command) {
 
 // open returns a lock client, once the server has answered. name is that of the lock that the command is about.
 func (c *connection) open(ctx context.Context, name string, opts ...holdfast.ClientOption) (*connect.Backend, *holdfast.Client, error) {
-	b, err := c.prepare(name, opts...)
+	b, err := c.prepare(ctx, name, opts...)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -65,8 +67,8 @@ func (c *connection) open(ctx context.Context, name string, opts ...holdfast.Cli
 	return b, locks, err
 }
 
-// prepare is what open does before any I/O.
-func (c *connection) prepare(name string, opts ...holdfast.ClientOption) (*connect.Backend, error) {
+// prepare is what open does before it turns to the server.
+func (c *connection) prepare(ctx context.Context, name string, opts ...holdfast.ClientOption) (*connect.Backend, error) {
 	warnOfInvisibleEnd("name", name)
 	warnOfInvisibleEnd("prefix", c.Prefix)
 	warnOfInvisibleEnd("suffix", c.Suffix)
@@ -74,7 +76,7 @@ func (c *connection) prepare(name string, opts ...holdfast.ClientOption) (*conne
 		return nil, err
 	}
 	c.Recovery = time.Duration(c.recovery.duration)
-	b, err := c.Configure()
+	b, err := c.Configure(ctx)
 	if err != nil {
 		return nil, err
 	}

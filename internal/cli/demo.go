@@ -65,7 +65,7 @@ func runDemo(ctx context.Context, c connection) error {
 		c.Addresses, kind = []string{server.Addr()}, "an embedded server"
 	}
 	c.Prefix += demoPrefix
-	b, err := c.prepare("")
+	b, err := c.prepare(ctx, "")
 	if err != nil {
 		return err
 	}

@@ -71,7 +71,7 @@ func (c *doctorCommand) run(ctx context.Context) error {
 
 func (c *doctorCommand) examine(ctx context.Context) ([]doctor.Finding, error) {
 	name := "holdfast-doctor-" + rand.Text()[:8]
-	b, err := c.prepare(name, holdfast.WithTTL(time.Duration(c.ttl)), holdfast.WithReplicas(c.replicas))
+	b, err := c.prepare(ctx, name, holdfast.WithTTL(time.Duration(c.ttl)), holdfast.WithReplicas(c.replicas))
 	if err != nil {
 		return nil, err
 	}

@@ -4,12 +4,15 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"os"
 	"regexp"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
+
+	"github.com/holdfast-go/holdfast/internal/connect"
 )
 
 // The values of flags that several commands have, and the flags that exclude each other.
@@ -133,6 +136,9 @@ func checkFlags(flags *pflag.FlagSet) error {
 		if flags.Changed(name) && strings.TrimSpace(flags.Lookup(name).Value.String()) == "" {
 			return fmt.Errorf("--%s is empty: give it a value, or leave it out", name)
 		}
+	}
+	if prefix := os.Getenv(prefixVariable); connect.InQuotes(prefix) && flags.Lookup("prefix") != nil && !flags.Changed("prefix") {
+		return fmt.Errorf("$%s is %s: %w, or give --prefix if they belong to the key", prefixVariable, prefix, connect.ErrInQuotes)
 	}
 	on := func(name string) bool {
 		if !flags.Changed(name) {

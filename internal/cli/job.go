@@ -14,9 +14,11 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/holdfast-go/holdfast"
+	"github.com/holdfast-go/holdfast/internal/connect"
 	"github.com/holdfast-go/holdfast/internal/display"
 	"github.com/holdfast-go/holdfast/internal/history"
 	"github.com/holdfast-go/holdfast/internal/process"
+	"github.com/holdfast-go/holdfast/internal/retry"
 	"github.com/holdfast-go/holdfast/internal/store"
 )
 
@@ -35,7 +37,7 @@ type job struct {
 	process.Command
 	expiryMoved chan struct{}
 	keep        time.Duration // zero without --history
-	rdb         redis.Cmdable // for the history
+	backend     *connect.Backend
 	attempt
 
 	mu sync.Mutex // guards releaseErr, since several locks are released at once
@@ -48,6 +50,7 @@ type attempt struct {
 	result     process.Result
 	err        error // of supervising it
 	releaseErr error
+	expiry     time.Time // of the locks, when the command had ended
 	// endedInTime says that the lease outlasted the command, though it may have run out over the history.
 	endedInTime bool
 }
@@ -92,6 +95,7 @@ func (j *job) run(ctx context.Context, held heldLocks, lease *holdfast.Lease) er
 	j.result, j.err = process.Run(held, j.Command)
 	j.recordEnd()
 	j.reportLeftovers()
+	j.expiry = held.Expiry()
 	succeeded := j.err == nil && j.result.Code == 0 && !j.result.ToldToStop
 	if !succeeded || held.Err() != nil {
 		return errJobFailed
@@ -124,7 +128,19 @@ func (j *job) outcome(err error) error {
 		return j.err
 	}
 	// The command ran under the lock. If the release failed, the lock expires.
-	return &exit{Result: j.result, err: j.releaseErr}
+	return &exit{Result: j.result, err: j.finishRelease()}
+}
+
+// finishRelease waits out a password that has been changed on the server or in its file, but not yet in both. The
+// library takes that for a refusal that will last, and it is the release that records a --once success.
+func (j *job) finishRelease() error {
+	isChanging := func(err error) bool { return redis.IsAuthError(err) && j.backend.MayPass(err, true) }
+	if !isChanging(j.releaseErr) {
+		return j.releaseErr
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), min(time.Until(j.expiry), retry.SilenceLimit))
+	defer cancel()
+	return retry.RideOut(ctx, func() error { return j.held.Release(ctx) }, isChanging)
 }
 
 // reportLeftovers keeps quiet about a stop that was asked for, or that a lost lock explains.
@@ -146,7 +162,7 @@ func (j *job) recordBegin(lease *holdfast.Lease) error {
 	if j.keep == 0 {
 		return nil
 	}
-	j.recorder = history.NewRecorder(j.rdb, lease, j.keep)
+	j.recorder = history.NewRecorder(j.backend.Clients[0], lease, j.keep)
 	previous, err := j.recorder.Begin(context.Background())
 	if errors.Is(err, holdfast.ErrLost) {
 		return err

@@ -59,7 +59,7 @@ func (c *leadCommand) run(cmd *cobra.Command, _ []string) error {
 
 	s := &standby{name: c.name, job: j, verbose: c.verbose}
 	opts := c.options(holdfast.WithGrace(j.Grace), holdfast.WithObserver(j.observe), holdfast.WithObserver(s.observe))
-	if s.backend, err = c.prepare(c.name, opts...); err != nil {
+	if s.backend, err = c.prepare(ctx, c.name, opts...); err != nil {
 		return err
 	}
 	if err := s.awaitServer(ctx); err != nil {
@@ -69,7 +69,7 @@ func (c *leadCommand) run(cmd *cobra.Command, _ []string) error {
 		return err
 	}
 	defer s.locks.Close()
-	j.rdb = s.backend.Clients[0]
+	j.backend = s.backend
 	return s.campaign(ctx, c.priority())
 }
 

@@ -10,7 +10,11 @@ import (
 	"github.com/holdfast-go/holdfast"
 	"github.com/holdfast-go/holdfast/internal/display"
 	"github.com/holdfast-go/holdfast/internal/retry"
+	"github.com/holdfast-go/holdfast/internal/waiting"
 )
+
+// maxOverrun is how long after its wait a command may take to leave. With the end of the process, that is under 5 s.
+const maxOverrun = waiting.TryLimit + 250*time.Millisecond
 
 // patience is how long a command waits, by -w and -n.
 type patience struct {
@@ -22,6 +26,14 @@ type patience struct {
 }
 
 func (p *patience) left() time.Duration { return max(p.limit-time.Since(p.began), 0) }
+
+// bound ends ctx so long after a limited wait does.
+func (p *patience) bound(ctx context.Context, overrun time.Duration) (context.Context, context.CancelFunc) {
+	if !p.limited {
+		return context.WithCancel(ctx)
+	}
+	return context.WithDeadline(ctx, p.began.Add(p.limit).Add(overrun))
+}
 
 // outlasts reports whether to wait for an error that may pass. Without a limit, a server that does not answer more
 // likely means a wrong address, and one that answers with an error gets as long as the library gives it.
@@ -43,12 +55,8 @@ func (p *patience) outlasts(err error) bool {
 
 // persist calls attempt until it gives an error that will not pass in time, or none.
 func (p *patience) persist(ctx context.Context, attempt func() error, mayPass func(error) bool, note func(error)) error {
-	pauses := ctx
-	if p.limited {
-		var cancel context.CancelFunc
-		pauses, cancel = context.WithTimeout(ctx, p.left())
-		defer cancel()
-	}
+	pauses, cancel := p.bound(ctx, 0)
+	defer cancel()
 	err := retry.RideOut(pauses, attempt, func(err error) bool {
 		waits := mayPass(err) && p.outlasts(err)
 		if waits {

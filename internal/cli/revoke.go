@@ -97,6 +97,7 @@ func (c *revokeCommand) run(cmd *cobra.Command, args []string) error {
 	}
 	if len(holders) == 0 {
 		fmt.Printf("%q is free: nothing to do\n", name)
+		display.Notef("no lock is at the key %q: if its holder has a prefix or a suffix, give the same --prefix or --suffix", c.LockKey(name))
 		noteIfPattern(name, "holdfast list")
 	}
 	for _, holder := range holders {

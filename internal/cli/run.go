@@ -95,8 +95,8 @@ func (c *runCommand) run(cmd *cobra.Command, _ []string) error {
 	if err != nil {
 		return err
 	}
-	defer contender.locks.Close()
-	j.rdb = contender.backend.Clients[0]
+	defer contender.close()
+	j.backend = contender.backend
 
 	if c.token != "" {
 		return c.runUnderToken(contender, j)
@@ -183,7 +183,7 @@ func (c *runCommand) runUnderToken(contender *contender, j *job) error {
 func (c *runCommand) resume(contender *contender) (*holdfast.Lease, error) {
 	limit := retry.SilenceLimit
 	if contender.patience.limited {
-		limit = min(limit, contender.patience.left()+waiting.TryLimit)
+		limit = min(limit-waiting.TryLimit, contender.patience.left()) + waiting.TryLimit
 	}
 	ctx, cancel := context.WithTimeout(contender.ctx, limit)
 	defer cancel()
@@ -209,7 +209,11 @@ func (m *moreNames) after(first string) ([]string, error) {
 	if len(m.and) > 0 {
 		flag = "--and"
 	}
-	for _, name := range slices.Concat(m.or, m.and) {
+	more := slices.Concat(m.or, m.and)
+	if len(more) >= store.MaxNames {
+		return nil, usagef("there are %d names with %s, and may be %d", 1+len(more), flag, store.MaxNames)
+	}
+	for _, name := range more {
 		switch {
 		case name == "":
 			return nil, usagef("%s has an empty name", flag)

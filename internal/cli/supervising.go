@@ -73,7 +73,7 @@ func (c *supervising) parse(cmd *cobra.Command, args []string) error {
 	return nil
 }
 
-// newJob leaves the job's Signals and rdb to the caller.
+// newJob leaves the job's Signals and backend to the caller.
 func (c *supervising) newJob(ttl duration) (*job, error) {
 	if !c.flags.Changed("grace") {
 		c.grace = ttl / 10

@@ -17,6 +17,7 @@ import (
 	"github.com/holdfast-go/holdfast"
 	"github.com/holdfast-go/holdfast/internal/connect"
 	"github.com/holdfast-go/holdfast/internal/display"
+	"github.com/holdfast-go/holdfast/internal/retry"
 	"github.com/holdfast-go/holdfast/internal/store"
 )
 
@@ -134,7 +135,7 @@ type contender struct {
 	queuedAt time.Time   // when the first call that waited began; zero before that
 }
 
-// contend connects. The caller closes the contender's locks.
+// contend connects. The caller closes the contender.
 func (a *acquiring) contend(cmd *cobra.Command, names []string, opts ...holdfast.ClientOption) (*contender, error) {
 	signalled := catchSignals(cmd)
 	ctx, cancel := context.WithCancel(context.WithoutCancel(signalled))
@@ -156,8 +157,10 @@ func (a *acquiring) contend(cmd *cobra.Command, names []string, opts ...holdfast
 		opts = append(opts, holdfast.WithMaxWaiters(a.maxWaiters))
 	}
 	opts = a.options(append(opts, holdfast.WithObserver(c.observe))...)
+	reading, stopReading := c.patience.bound(c.ctx, maxOverrun)
+	defer stopReading()
 	var err error
-	if c.backend, err = a.prepare(names[0], opts...); err != nil {
+	if c.backend, err = a.prepare(reading, names[0], opts...); err != nil {
 		return nil, err
 	}
 	if err := c.rideOut(func() error { return c.backend.Probe(c.ctx) }); err != nil {
@@ -165,6 +168,16 @@ func (a *acquiring) contend(cmd *cobra.Command, names []string, opts ...holdfast
 	}
 	c.locks, err = c.backend.NewLocks(opts...)
 	return c, err
+}
+
+// close keeps a silent server, which the lock client would wait for once more, from drawing out a limited wait.
+func (c *contender) close() {
+	ctx, cancel := c.patience.bound(context.Background(), maxOverrun)
+	defer cancel()
+	if ctx.Err() != nil { // the time has gone on the work
+		ctx = context.Background()
+	}
+	_, _ = retry.Interruptibly(ctx, func() (struct{}, error) { return struct{}{}, c.locks.Close() })
 }
 
 // take calls try once, and if need be again to wait. A call that waits rides out a server that cannot grant locks,
@@ -267,12 +280,24 @@ func (c *contender) observe(event holdfast.Event) {
 			awaited = c.names
 		}
 		go warnOfWaitForCaller(c.ctx, c.locks, awaited, c.notef)
+		c.warnOfWaitForData(event.Err)
 	}
 	// To an observer, resuming looks like a grant and detaching like a release.
 	resumed := event.Kind == holdfast.EventGranted && c.token != ""
 	detached := event.Kind == holdfast.EventReleased && c.leavesHeld
 	if c.verbose && !resumed && !detached {
 		narrate(event, c.notef)
+	}
+}
+
+// longestForeignLock is more than other clients take a lock for. A key that lasts longer is more likely data.
+const longestForeignLock = time.Hour
+
+// warnOfWaitForData speaks even where nobody watches, since such a wait may never end.
+func (c *contender) warnOfWaitForData(refusal error) {
+	locked, ok := errors.AsType[*holdfast.LockedError](refusal)
+	if ok && locked.Owner == "" && (locked.Remaining < 0 || locked.Remaining > longestForeignLock) {
+		c.notef("warning: waiting for the key %q, which may be somebody's data: %s; --prefix keeps locks apart from data", c.LockKey(locked.Name), display.ReasonText(locked))
 	}
 }
 
@@ -292,7 +317,7 @@ func (c *contender) poolText() string {
 // statusPatience bounds a look at the holders that only serves a message.
 const statusPatience = time.Second
 
-// explain improves on a refusal, which names one holder even of a lock that has several.
+// explain improves on a refusal, which names one holder even of a lock that has several, and not since when.
 func (c *contender) explain(refusal error) error {
 	var locked *holdfast.LockedError
 	if !errors.As(refusal, &locked) || errors.Is(refusal, holdfast.ErrQueueFull) {
@@ -301,11 +326,15 @@ func (c *contender) explain(refusal error) error {
 	ctx, cancel := context.WithTimeout(c.ctx, statusPatience)
 	defer cancel()
 	status, err := c.locks.Status(ctx, locked.Name)
-	several := len(status.Holders) > 1 || len(status.Holders) == 1 && status.Holders[0].Mode == holdfast.ModeSemaphore
-	if err != nil || !several {
-		return fmt.Errorf("%w%s", locked, c.poolText())
+	var held error = locked
+	switch holders := status.Holders; {
+	case err != nil, len(holders) == 0, holders[0].Foreign, holders[0].Cooling:
+	case len(holders) > 1, holders[0].Mode == holdfast.ModeSemaphore:
+		held = fmt.Errorf("%q is held by %s", locked.Name, display.OccupancyText(holders, c.limit))
+	default:
+		held = fmt.Errorf("%q is held by %s", locked.Name, display.TenureText(holders[0]))
 	}
-	return fmt.Errorf("%q is held by %s%s", locked.Name, display.OccupancyText(status.Holders, c.limit), c.poolText())
+	return fmt.Errorf("%w%s", held, c.poolText())
 }
 
 // warnOfWaitForCaller says so if the locks that are awaited are all held by runs that this process descends from.

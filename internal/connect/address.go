@@ -2,8 +2,6 @@ package connect
 
 import (
 	"cmp"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"net"
 	"net/netip"
@@ -78,6 +76,9 @@ func allURLs(parts []string) bool {
 // parseAddress turns HOST[:PORT], a socket's path or a URL into a URL.
 func parseAddress(text string) (*url.URL, error) {
 	text = strings.TrimSpace(text)
+	if InQuotes(text) {
+		return nil, ErrInQuotes
+	}
 	if ip, err := netip.ParseAddr(text); err == nil && ip.Is6() {
 		text = "[" + text + "]"
 	}
@@ -138,37 +139,8 @@ func (c *Config) sentinelOptions(urls []*url.URL) (*redis.FailoverOptions, error
 	opts.DialerRetries = cmp.Or(opts.DialerRetries, 1)
 	opts.DisableIdentity = true
 	opts.TLSConfig, err = c.withTLSFlags(opts.TLSConfig)
+	opts.Dialer = announcedDialer(opts.TLSConfig, opts.SentinelAddrs[0])
 	return opts, err
-}
-
-// withTLSFlags adds the --tls flags to a URL's configuration; any of them turns
-// TLS on.
-func (c *Config) withTLSFlags(config *tls.Config) (*tls.Config, error) {
-	if config == nil {
-		if c.CA == "" && c.Cert == "" {
-			return nil, nil
-		}
-		config = &tls.Config{}
-	}
-	config.ServerName = "" // so each host is checked under its own name, a cluster's other nodes too
-	if c.CA != "" {
-		pem, err := os.ReadFile(c.CA)
-		if err != nil {
-			return nil, invalidf("--tls-ca: %v", err)
-		}
-		config.RootCAs = x509.NewCertPool()
-		if !config.RootCAs.AppendCertsFromPEM(pem) {
-			return nil, invalidf("--tls-ca: %s holds no PEM certificate", c.CA)
-		}
-	}
-	if c.Cert != "" {
-		pair, err := tls.LoadX509KeyPair(c.Cert, c.Key)
-		if err != nil {
-			return nil, invalidf("--tls-cert and --tls-key: %v", err)
-		}
-		config.Certificates = []tls.Certificate{pair}
-	}
-	return config, nil
 }
 
 // badAddress blames source for err, unless err has found a flag to blame.

@@ -24,7 +24,7 @@ func TestAddressesAreReadAsPeopleTypeThem(t *testing.T) {
 		"/run/redis.sock":                 "/run/redis.sock",
 		"unix://:secret@/run/a@b.sock":    "/run/a@b.sock",
 	} {
-		b, err := (&Config{Addresses: []string{text}}).Configure()
+		b, err := (&Config{Addresses: []string{text}}).Configure(t.Context())
 		if err != nil || b.Labels[0] != want {
 			t.Errorf("%q gives %+v (%v), want %s", text, b, err, want)
 		}
@@ -33,7 +33,7 @@ func TestAddressesAreReadAsPeopleTypeThem(t *testing.T) {
 
 func TestOnlyTheSchemesThatEndInSUseTLS(t *testing.T) {
 	for scheme, want := range map[string]bool{"redis": false, "rediss": true, "valkey": false, "valkeys": true} {
-		b, err := (&Config{Addresses: []string{scheme + "://db.example"}}).Configure()
+		b, err := (&Config{Addresses: []string{scheme + "://db.example"}}).Configure(t.Context())
 		if err != nil || (b.Clients[0].(*redis.Client).Options().TLSConfig != nil) != want {
 			t.Errorf("%s: want TLS: %v (%v)", scheme, want, err)
 		}
@@ -47,7 +47,7 @@ func TestMalformedAddressIsRefusedWithoutItsPassword(t *testing.T) {
 		"redis://:12?secret@db.example", "redis://:secret%zz@db.example", "redis://:my secret@db.example",
 		"unix://relative.sock", "redis://db.example?password=secret",
 	} {
-		_, err := (&Config{Addresses: []string{text}}).Configure()
+		_, err := (&Config{Addresses: []string{text}}).Configure(t.Context())
 		if err == nil || strings.Contains(err.Error(), "secret") {
 			t.Errorf("%q gives %v", text, err)
 		}
@@ -101,13 +101,13 @@ func TestListsOfAddressesAreTakenApartButNotPasswords(t *testing.T) {
 		":p,q@a":                        {"a:6379"},
 		"/run/a,b c.sock":               {"/run/a,b c.sock"},
 	} {
-		b, err := (&Config{Addresses: []string{text}}).Configure()
+		b, err := (&Config{Addresses: []string{text}}).Configure(t.Context())
 		if err != nil || !slices.Equal(b.Labels, want) {
 			t.Errorf("%q gives %v (%v), want %q", text, b, err, want)
 		}
 	}
 	for _, text := range []string{"redis://a:1,b:2", "redis://:p@a,b", "redis://a:1,b"} {
-		_, err := (&Config{Addresses: []string{text}}).Configure()
+		_, err := (&Config{Addresses: []string{text}}).Configure(t.Context())
 		if !strings.Contains(fmt.Sprint(err), "repeat --redis") {
 			t.Errorf("%q gives %v", text, err)
 		}

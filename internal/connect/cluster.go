@@ -34,6 +34,7 @@ func (b *Backend) joinCluster(ctx context.Context, index int) error {
 		Password:            node.Password,
 		CredentialsProvider: node.CredentialsProvider,
 		TLSConfig:           node.TLSConfig,
+		Dialer:              announcedDialer(node.TLSConfig, node.Addr),
 		Protocol:            node.Protocol,
 		ClientName:          node.ClientName,
 		DialTimeout:         node.DialTimeout,

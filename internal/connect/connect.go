@@ -1,10 +1,12 @@
 // Package connect takes the command from the user's addresses and credentials to a server that has answered.
 //
-// [Config.Configure] makes the Redis clients, without any I/O. [Backend.Probe] then finds out what is at the other
+// [Config.Configure] makes the Redis clients, and sends nothing. [Backend.Probe] then finds out what is at the other
 // end, and [Backend.NewLocks] makes a lock client for it.
 package connect
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"net/url"
 	"slices"
@@ -59,8 +61,20 @@ type Backend struct {
 	usesTLS bool
 }
 
-// Configure makes the clients, without any I/O.
-func (c *Config) Configure() (*Backend, error) {
+// Configure makes the clients, and sends nothing. It reads the files, which may be pipes that block until ctx ends.
+func (c *Config) Configure(ctx context.Context) (*Backend, error) {
+	b, err := retry.Interruptibly(ctx, c.configure)
+	if errors.Is(err, context.DeadlineExceeded) {
+		return nil, &Error{
+			text:   "the wait ran out while reading the password file or a --tls file",
+			Hint:   "If that is a pipe, its writer must write to it and close it.",
+			causes: []error{holdfast.ErrUnavailable},
+		}
+	}
+	return b, err
+}
+
+func (c *Config) configure() (*Backend, error) {
 	addresses, source := c.addresses()
 	var urls []*url.URL
 	for _, address := range addresses {

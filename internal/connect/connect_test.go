@@ -13,7 +13,7 @@ func TestMaintenanceNotificationsAreNotAskedFor(t *testing.T) {
 	asked := proxy.Record(func(args []string) bool {
 		return slices.ContainsFunc(args, func(arg string) bool { return strings.EqualFold(arg, "maint_notifications") })
 	})
-	backend, err := (&Config{Addresses: []string{proxy.Addr()}}).Configure()
+	backend, err := (&Config{Addresses: []string{proxy.Addr()}}).Configure(t.Context())
 	if err != nil {
 		t.Fatal(err)
 	}

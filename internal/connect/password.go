@@ -5,9 +5,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"io"
-	"io/fs"
 	"net/url"
 	"os"
 	"sync"
@@ -20,7 +17,6 @@ const (
 	// PasswordFileVariable names the file if the flag does not.
 	PasswordFileVariable = "HOLDFAST_PASSWORD_FILE"
 
-	// maxPasswordBytes keeps a wrong file, such as /dev/zero, from being read for ever.
 	maxPasswordBytes = 64 << 10
 )
 
@@ -126,23 +122,10 @@ func (p *rotatingPassword) serveFailover(opts *redis.FailoverOptions, u *url.URL
 	}
 }
 
-// readPassword's errors leave the path out: it may be the password itself, given by mistake.
 func readPassword(path string) ([]byte, error) {
-	var password []byte
-	file, err := os.Open(path)
-	if err == nil {
-		defer file.Close()
-		password, err = io.ReadAll(io.LimitReader(file, maxPasswordBytes+1))
-	}
-	var unreadable *fs.PathError
-	if errors.As(err, &unreadable) {
-		err = unreadable.Err
-	}
+	password, err := readSmallFile(path, maxPasswordBytes)
 	if err != nil {
-		return nil, fmt.Errorf("cannot read the file: %w", err)
-	}
-	if len(password) > maxPasswordBytes {
-		return nil, errors.New("the file is too large to be a password")
+		return nil, err
 	}
 	if bytes.HasPrefix(password, []byte("\xff\xfe")) || bytes.HasPrefix(password, []byte("\xfe\xff")) {
 		return nil, errors.New("the file is in UTF-16: save it as UTF-8")

@@ -124,6 +124,12 @@ func HoldersText(holders []holdfast.Holder) string {
 	return ownerText(holders[0])
 }
 
+// TenureText says who has held a lock since when, so that a hung job shows although its lock is renewed.
+func TenureText(h holdfast.Holder) string {
+	since := TimeText(time.Now().Add(-h.Held))
+	return fmt.Sprintf("%s since %s (%v ago), and expires in %s unless it is renewed", h.Owner, since, Rounded(h.Held), LeftText(h))
+}
+
 // OccupancyText describes one or more holders to a caller with that --limit, or with none.
 func OccupancyText(holders []holdfast.Holder, limit int) string {
 	text := HoldersText(holders)

@@ -17,6 +17,8 @@ const (
 	MinTTL = 100 * time.Millisecond
 	// MaxSpan bounds a TTL, a minimum hold and a run-once window.
 	MaxSpan = 30 * 24 * time.Hour
+	// MaxNames bounds the names of one call.
+	MaxNames = 1000
 	// MaxPlace is the longest that a place in the queue lasts without a request.
 	MaxPlace = 20 * time.Second
 	// MaxOwnerBytes bounds an owner's label.
