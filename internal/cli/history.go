@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -24,13 +25,13 @@ const exitOverdue = 1
 
 // runJSON is a line of history --json. Its fields are permanent.
 type runJSON struct {
-	Owner      string          `json:"owner"`
+	Owner      display.Text    `json:"owner"`
 	Fence      int64           `json:"fence"`
 	Started    time.Time       `json:"started"`
 	DurationMS *int64          `json:"duration_ms"` // null if it died
 	ExitCode   *int64          `json:"exit_code"`   // null if it died or still runs
 	Outcome    history.Outcome `json:"outcome"`
-	Name       string          `json:"name"`
+	Name       display.Text    `json:"name"`
 	Ended      *time.Time      `json:"ended"` // null if it died or still runs
 	Reason     history.Reason  `json:"reason,omitempty"`
 }
@@ -87,50 +88,91 @@ func (c *historyCommand) run(cmd *cobra.Command, args []string) error {
 	if c.all {
 		read, operand = c.readAll, cmp.Or(operand, "*")
 	}
-	jobs, err := read(cmd.Context(), operand)
-	if err != nil {
+	r := report{
+		maxAge: c.maxAge, checksAge: cmd.Flags().Changed("max-age"), overdue: map[string]string{},
+		since: c.since, onlyRecent: cmd.Flags().Changed("since"),
+	}
+	defer r.runs.Close()
+	if err := read(cmd.Context(), operand, r.add); err != nil {
 		return err
 	}
-
-	var runs []history.Run
-	for _, job := range jobs {
-		if cmd.Flags().Changed("since") {
-			job.Runs = job.Within(time.Duration(c.since))
-		}
-		runs = append(runs, job.Runs...)
+	if !r.hasRuns && !c.json {
+		c.explainNoRuns(r.hasHistory, operand)
 	}
-	if c.all {
-		slices.SortStableFunc(runs, func(a, b history.Run) int { return b.Started.Compare(a.Started) })
-	}
-	if len(runs) == 0 && !c.json {
-		c.explainNoRuns(jobs, operand)
-	}
-	if err := c.print(runs); err != nil || !cmd.Flags().Changed("max-age") {
+	if err := c.print(&r.runs); err != nil || !r.checksAge {
 		return err
 	}
-	return c.checkAges(jobs, operand)
+	if c.all && !r.hasHistory {
+		return exitWith(exitOverdue, fmt.Errorf("no job that matches %q has a successful run on record", operand), "")
+	}
+	return r.nameOverdue()
 }
 
-func (c *historyCommand) readOne(ctx context.Context, name string) ([]history.History, error) {
+// report gathers what is to be said of the jobs, as they are read.
+type report struct {
+	maxAge, since         duration
+	checksAge, onlyRecent bool
+
+	runs                history.Timeline
+	hasHistory, hasRuns bool              // some job has; and some of them are to be shown
+	overdue             map[string]string // what to say, by the job's name
+}
+
+func (r *report) add(job history.History) error {
+	r.hasHistory = r.hasHistory || len(job.Runs) > 0
+	if r.checksAge {
+		r.checkAge(job)
+	}
+	if r.onlyRecent {
+		job.Runs = job.Within(time.Duration(r.since))
+	}
+	r.hasRuns = r.hasRuns || len(job.Runs) > 0
+	return r.runs.Add(job.Runs...)
+}
+
+func (r *report) checkAge(job history.History) {
+	switch age, found := job.SinceSuccess(); {
+	case !found:
+		r.overdue[job.Name] = fmt.Sprintf("%q has no successful run on record", job.Name)
+	case age > time.Duration(r.maxAge):
+		r.overdue[job.Name] = fmt.Sprintf("the last successful run of %q ended %v ago, which is over --max-age %v", job.Name, display.Rounded(age), &r.maxAge)
+	}
+}
+
+// nameOverdue names each job that lacks a recent success, on a line of its own.
+func (r *report) nameOverdue() error {
+	if len(r.overdue) == 0 {
+		return nil
+	}
+	for _, name := range slices.Sorted(maps.Keys(r.overdue)) {
+		display.Notef("%s", r.overdue[name])
+	}
+	return exitWith(exitOverdue, nil, "")
+}
+
+func (c *historyCommand) readOne(ctx context.Context, name string, take func(history.History) error) error {
 	b, locks, err := c.open(ctx, name)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer locks.Close()
 	if _, err := locks.Status(ctx, name); err != nil { // which refuses a name that no lock can have
-		return nil, err
+		return err
 	}
 	jobs, err := c.reader(b, locks).Read(ctx, name)
-	if err == nil && len(jobs[0].Runs) == 0 {
+	if err != nil {
+		return err
+	}
+	if len(jobs[0].Runs) == 0 {
 		noteIfPattern(name, "holdfast history --all")
 	}
-	return jobs, err
+	return take(jobs[0])
 }
 
-func (c *historyCommand) readAll(ctx context.Context, pattern string) ([]history.History, error) {
+func (c *historyCommand) readAll(ctx context.Context, pattern string, take func(history.History) error) error {
 	b, locks, err := c.open(ctx, "")
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer locks.Close()
 
@@ -146,88 +188,81 @@ func (c *historyCommand) readAll(ctx context.Context, pattern string) ([]history
 			showScanning(&progress, searched, began, int(found.Load()))
 		}
 	}()
-	return c.reader(b, locks).ReadAll(ctx, pattern, func(count int) { found.Store(int64(count)) })
-}
-
-func (c *historyCommand) reader(b *connect.Backend, locks *holdfast.Client) history.Reader {
-	return history.Reader{Redis: b.Clients[0], Locks: locks, Prefix: c.Prefix, Suffix: c.Suffix}
-}
-
-func (c *historyCommand) explainNoRuns(jobs []history.History, operand string) {
-	switch {
-	case len(jobs) == 0:
-		display.Notef("no job that matches %q has a history: 'holdfast run --history' records one", operand)
-	case len(jobs[0].Runs) == 0:
-		display.Notef("%q has no history: 'holdfast run --history' records one", operand)
-	default:
-		display.Notef("no run was going on within the last %v", &c.since)
-	}
-}
-
-// checkAges names each job that lacks a recent success, on a line of its own.
-func (c *historyCommand) checkAges(jobs []history.History, operand string) error {
-	if len(jobs) == 0 {
-		return exitWith(exitOverdue, fmt.Errorf("no job that matches %q has a successful run on record", operand), "")
-	}
-	var verdict error
-	for _, job := range jobs {
-		switch age, found := job.SinceSuccess(); {
-		case !found:
-			display.Notef("%q has no successful run on record", job.Name)
-		case age > time.Duration(c.maxAge):
-			display.Notef("the last successful run of %q ended %v ago, which is over --max-age %v", job.Name, display.Rounded(age), &c.maxAge)
-		default:
-			continue
+	for job, err := range c.reader(b, locks).ReadAll(ctx, pattern, func(count int) { found.Store(int64(count)) }) {
+		if err == nil {
+			err = take(job)
 		}
-		verdict = exitWith(exitOverdue, nil, "")
-	}
-	return verdict
-}
-
-func (c *historyCommand) print(runs []history.Run) error {
-	if !c.json {
-		return c.printTable(runs)
-	}
-	for _, run := range runs {
-		line := runJSON{
-			Name: run.Name, Owner: run.Owner, Fence: run.Fence, Started: display.JSONTime(run.Started),
-			Outcome: run.Outcome, Reason: run.Reason,
-		}
-		if run.Reported() {
-			ended := display.JSONTime(run.Ended())
-			line.Ended = &ended
-			line.ExitCode = &run.ExitCode
-		}
-		if run.Outcome != history.Died {
-			line.DurationMS = display.Milliseconds(run.Duration)
-		}
-		if err := display.PrintJSON(line); err != nil {
+		if err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (c *historyCommand) printTable(runs []history.Run) error {
+func (c *historyCommand) reader(b *connect.Backend, locks *holdfast.Client) history.Reader {
+	return history.Reader{Redis: b.Clients[0], Locks: locks, Prefix: c.Prefix, Suffix: c.Suffix}
+}
+
+func (c *historyCommand) explainNoRuns(hasHistory bool, operand string) {
+	switch {
+	case hasHistory:
+		display.Notef("no run was going on within the last %v", &c.since)
+	case c.all:
+		display.Notef("no job that matches %q has a history: 'holdfast run --history' records one", operand)
+	default:
+		display.Notef("%q has no history: 'holdfast run --history' records one", operand)
+	}
+}
+
+// tableBatch is how many rows gather, so that they line up, before they are printed.
+const tableBatch = 10_000
+
+func (c *historyCommand) print(runs *history.Timeline) error {
+	if c.json {
+		return runs.Each(func(run history.Run) error { return display.PrintJSON(runAsJSON(run)) })
+	}
 	header := []string{"STARTED", "OUTCOME", "EXIT", "TOOK", "FENCE", "OWNER"}
 	if c.all {
 		header = append(header, "NAME")
 	}
 	rows := display.NewTable(header...)
-	for _, run := range runs {
-		code, took := display.Blank, display.Blank
-		if run.Reported() {
-			code = strconv.FormatInt(run.ExitCode, 10)
+	if err := runs.Each(func(run history.Run) error {
+		rows.Add(runAsCells(run)[:len(header)]...)
+		if rows.Pending() < tableBatch {
+			return nil
 		}
-		if run.Outcome != history.Died {
-			took = display.Rounded(run.Duration).String()
-		}
-		outcome := string(run.Outcome)
-		if run.Reason != "" {
-			outcome += ":" + string(run.Reason)
-		}
-		cells := []string{display.TimeText(run.Started), outcome, code, took, strconv.FormatInt(run.Fence, 10), run.Owner, run.Name}
-		rows.Add(cells[:len(header)]...)
+		return rows.Flush()
+	}); err != nil {
+		return err
 	}
 	return rows.Flush()
+}
+
+func runAsJSON(run history.Run) runJSON {
+	line := runJSON{
+		Name: display.Text(run.Name), Owner: display.Text(run.Owner), Fence: run.Fence, Started: display.JSONTime(run.Started),
+		Outcome: run.Outcome, Reason: run.Reason,
+	}
+	if run.Reported() {
+		line.Ended = new(display.JSONTime(run.Ended()))
+		line.ExitCode = &run.ExitCode
+	}
+	if run.Outcome != history.Died {
+		line.DurationMS = display.Milliseconds(run.Duration)
+	}
+	return line
+}
+
+func runAsCells(run history.Run) []string {
+	outcome, code, took := string(run.Outcome), display.Blank, display.Blank
+	if run.Reason != "" {
+		outcome += ":" + string(run.Reason)
+	}
+	if run.Reported() {
+		code = strconv.FormatInt(run.ExitCode, 10)
+	}
+	if run.Outcome != history.Died {
+		took = display.Rounded(run.Duration).String()
+	}
+	return []string{display.TimeText(run.Started), outcome, code, took, strconv.FormatInt(run.Fence, 10), run.Owner, run.Name}
 }

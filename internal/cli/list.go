@@ -123,7 +123,7 @@ func (c *listCommand) print(found <-chan holdfast.Status, searched string) (coun
 				rows.AddLock(status)
 			}
 		case <-refresh:
-			if rows.Pending() {
+			if rows.Pending() > 0 {
 				progress.Erase()
 				err = rows.Flush()
 			}

@@ -21,7 +21,7 @@ const (
 )
 
 type revocationJSON struct {
-	Name    string               `json:"name"`
+	Name    display.Text         `json:"name"`
 	Action  string               `json:"action"`
 	Holders []display.HolderJSON `json:"holders"`
 }
@@ -93,7 +93,7 @@ func (c *revokeCommand) run(cmd *cobra.Command, args []string) error {
 		did = didRevoke
 	}
 	if c.json {
-		return display.PrintJSON(revocationJSON{Name: name, Action: did, Holders: display.AsJSON(holdfast.Status{Holders: holders}).Holders})
+		return display.PrintJSON(revocationJSON{Name: display.Text(name), Action: did, Holders: display.AsJSON(holdfast.Status{Holders: holders}).Holders})
 	}
 	if len(holders) == 0 {
 		fmt.Printf("%q is free: nothing to do\n", name)

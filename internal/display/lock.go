@@ -10,7 +10,7 @@ import (
 
 // LockJSON and its parts are the output of --json. Their fields are permanent.
 type LockJSON struct {
-	Name         string       `json:"name"`
+	Name         Text         `json:"name"`
 	Held         bool         `json:"held"`
 	Holders      []HolderJSON `json:"holders"`
 	Waiters      []WaiterJSON `json:"waiters"`
@@ -20,7 +20,7 @@ type LockJSON struct {
 
 // HolderJSON is one grant of a lock.
 type HolderJSON struct {
-	Owner       string        `json:"owner"`
+	Owner       Text          `json:"owner"`
 	Mode        holdfast.Mode `json:"mode"`
 	Permits     int           `json:"permits"`
 	Fence       int64         `json:"fence"`
@@ -33,7 +33,7 @@ type HolderJSON struct {
 
 // WaiterJSON is one place in a lock's queue.
 type WaiterJSON struct {
-	Owner    string        `json:"owner"`
+	Owner    Text          `json:"owner"`
 	Mode     holdfast.Mode `json:"mode"`
 	Permits  int           `json:"permits"`
 	WaitedMS int64         `json:"waited_ms"`
@@ -42,7 +42,7 @@ type WaiterJSON struct {
 // AsJSON returns what --json prints of a lock.
 func AsJSON(status holdfast.Status) LockJSON {
 	lock := LockJSON{
-		Name:         status.Name,
+		Name:         Text(status.Name),
 		Held:         len(status.Holders) > 0,
 		Holders:      []HolderJSON{},
 		Waiters:      []WaiterJSON{},
@@ -51,7 +51,7 @@ func AsJSON(status holdfast.Status) LockJSON {
 	}
 	for _, h := range status.Holders {
 		holder := HolderJSON{
-			Owner: h.Owner, Mode: h.Mode, Permits: h.Permits, Fence: h.Fence,
+			Owner: Text(h.Owner), Mode: h.Mode, Permits: h.Permits, Fence: h.Fence,
 			Foreign: h.Foreign, Revoked: h.Revoked, Cooling: h.Cooling,
 		}
 		if h.Remaining >= 0 {
@@ -63,7 +63,7 @@ func AsJSON(status holdfast.Status) LockJSON {
 		lock.Holders = append(lock.Holders, holder)
 	}
 	for _, w := range status.Waiters {
-		lock.Waiters = append(lock.Waiters, WaiterJSON{w.Owner, w.Mode, w.Permits, w.Waited.Milliseconds()})
+		lock.Waiters = append(lock.Waiters, WaiterJSON{Text(w.Owner), w.Mode, w.Permits, w.Waited.Milliseconds()})
 	}
 	return lock
 }

@@ -38,8 +38,8 @@ func (t *Table) fit(cells []string) {
 	}
 }
 
-// Pending reports whether there are rows to flush.
-func (t *Table) Pending() bool { return len(t.rows) > 0 }
+// Pending is the number of rows to flush.
+func (t *Table) Pending() int { return len(t.rows) }
 
 // Flush prints the rows that were added since it was last called.
 func (t *Table) Flush() error {

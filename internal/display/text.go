@@ -12,6 +12,7 @@ import (
 	"time"
 	"unicode"
 	"unicode/utf16"
+	"unicode/utf8"
 )
 
 // harmless reports whether r can neither steer a terminal nor hide or reorder
@@ -21,7 +22,7 @@ func harmless(r rune) bool { return unicode.IsGraphic(r) || r == '\u200c' || r =
 // Escape makes anybody's text safe to show, on one line.
 func Escape(text string) string {
 	var shown strings.Builder
-	for _, r := range text {
+	for _, r := range withBytesEscaped(text) {
 		if harmless(r) {
 			shown.WriteRune(r)
 		} else {
@@ -30,6 +31,27 @@ func Escape(text string) string {
 	}
 	return shown.String()
 }
+
+// withBytesEscaped writes each byte that is not UTF-8 as \xNN, so that texts which differ in one look different.
+func withBytesEscaped(text string) string {
+	var valid strings.Builder
+	for text != "" {
+		r, size := utf8.DecodeRuneInString(text)
+		if r == utf8.RuneError && size == 1 {
+			fmt.Fprintf(&valid, `\x%02x`, text[0])
+		} else {
+			valid.WriteRune(r)
+		}
+		text = text[size:]
+	}
+	return valid.String()
+}
+
+// Text is anybody's text in JSON, which has no way to say a byte that is not UTF-8.
+type Text string
+
+// MarshalText writes such a byte as [Escape] does.
+func (t Text) MarshalText() ([]byte, error) { return []byte(withBytesEscaped(string(t))), nil }
 
 // PrintJSON writes value to stdout as one line that is as safe to show as
 // Escape's. encoding/json alone lets C1 controls and bidi overrides through.

@@ -290,7 +290,7 @@ func TestReadAllTakesItsOwnPrefixAndSuffixLiterallyAndSpansBatches(t *testing.T)
 		entry := fmt.Sprintf("1 1 2 %d ok 0 me", time.Now().Add(time.Hour).UnixMilli())
 		r.must(r.rdb.ZAdd(ctx, keyOf(lockKey), redis.Z{Score: 1, Member: entry}).Err())
 	}
-	want := []string{"job{tagged}"}
+	want := []string{"job{tagged}", "job\xfe", "job\xff"}
 	for i := range 2*readBatch + 1 {
 		want = append(want, fmt.Sprint("job", i))
 	}
@@ -304,12 +304,12 @@ func TestReadAllTakesItsOwnPrefixAndSuffixLiterallyAndSpansBatches(t *testing.T)
 	r.must(r.rdb.ZAdd(ctx, "a*job?:~hf:history-of-another-kind", redis.Z{Member: "x"}).Err())
 
 	var counted int
-	histories, err := Reader{Redis: r.rdb, Locks: r.locks, Prefix: "a*", Suffix: "?"}.ReadAll(ctx, "job*", func(n int) { counted = n })
-	r.must(err)
 	var got []string
-	for _, h := range histories {
+	for h, err := range (Reader{Redis: r.rdb, Locks: r.locks, Prefix: "a*", Suffix: "?"}).ReadAll(ctx, "job*", func(n int) { counted = n }) {
+		r.must(err)
 		got = append(got, h.Name)
 	}
+	slices.Sort(got)
 	if !slices.Equal(got, want) || counted != len(want) {
 		t.Fatalf("counted %d, and got %q", counted, got)
 	}

@@ -2,70 +2,57 @@ package history
 
 import (
 	"context"
-	"maps"
+	"iter"
 	"slices"
 	"strings"
-	"sync"
-
-	"github.com/redis/go-redis/v9"
 
 	"github.com/holdfast-go/holdfast/internal/protocol"
+	"github.com/holdfast-go/holdfast/internal/transport"
 )
 
-const (
-	scanPage = 1000
-	// readBatch is how many histories are read together. A full one has about 10 KB.
-	readBatch = 100
-)
+// readBatch is how many histories are read together. A full one has about 10 KB.
+const readBatch = 100
 
-// ReadAll returns the histories of the locks whose names match a Redis glob, sorted by name. It scans the whole
-// database, on every primary, and calls found with the number of names so far.
-func (r Reader) ReadAll(ctx context.Context, pattern string, found func(count int)) ([]History, error) {
-	names, err := r.scan(ctx, pattern, found)
-	if err != nil {
-		return nil, unavailable("find", err)
-	}
-	var histories []History
-	for batch := range slices.Chunk(names, readBatch) {
-		read, err := r.Read(ctx, batch...)
-		if err != nil {
-			return nil, err
-		}
-		histories = append(histories, read...)
-	}
-	// A history may have expired since the scan.
-	return slices.DeleteFunc(histories, func(h History) bool { return len(h.Runs) == 0 }), nil
-}
-
-func (r Reader) scan(ctx context.Context, pattern string, found func(count int)) ([]string, error) {
+// ReadAll yields the histories of the locks whose names match a Redis glob, in no order. One may come twice. It scans
+// the whole database, on every primary, and calls found with the number of names so far. An error is the last that
+// it yields.
+func (r Reader) ReadAll(ctx context.Context, pattern string, found func(count int)) iter.Seq2[History, error] {
 	glob := protocol.QuoteGlob(r.Prefix) + pattern + protocol.QuoteGlob(r.Suffix) + protocol.Reserved + historyKind + "*"
-	var mu sync.Mutex // guards names
-	names := map[string]bool{}
-	scanNode := func(ctx context.Context, node redis.Cmdable) error {
-		keys := node.ScanType(ctx, 0, glob, scanPage, "zset").Iterator()
-		for keys.Next(ctx) {
-			if name, ok := r.nameOf(keys.Val()); ok {
-				mu.Lock()
-				names[name] = true
-				found(len(names))
-				mu.Unlock()
+	return func(yield func(History, error) bool) {
+		count := 0
+		for page, err := range transport.ScanKeys(ctx, r.Redis, "zset", glob) {
+			if err != nil {
+				yield(History{}, unavailable("find", err))
+				return
+			}
+			names := r.namesOf(page.Keys)
+			count += len(names)
+			found(count)
+			for batch := range slices.Chunk(names, readBatch) {
+				histories, err := r.Read(ctx, batch...)
+				if err != nil {
+					yield(History{}, err)
+					return
+				}
+				for _, h := range histories {
+					if expired := len(h.Runs) == 0; !expired && !yield(h, nil) {
+						return
+					}
+				}
 			}
 		}
-		return keys.Err()
 	}
-
-	var err error
-	if cluster, ok := r.Redis.(*redis.ClusterClient); ok {
-		err = cluster.ForEachMaster(ctx, func(ctx context.Context, node *redis.Client) error { return scanNode(ctx, node) })
-	} else {
-		err = scanNode(ctx, r.Redis)
-	}
-	return slices.Sorted(maps.Keys(names)), err
 }
 
-// nameOf returns the name of the lock whose history is at key.
-func (r Reader) nameOf(key string) (name string, ok bool) {
-	lockKey, _, _ := strings.Cut(key, protocol.Reserved)
-	name = strings.TrimSuffix(strings.TrimPrefix(lockKey, r.Prefix), r.Suffix)
-	return name, name != "" && keyOf(r.lockKey(name)) == key
+// namesOf returns the names of the locks whose histories are among keys.
+func (r Reader) namesOf(keys []string) (names []string) {
+	for _, key := range keys {
+		// A lock's key may end with the start of what is reserved.
+		lockKey, _, _ := strings.Cut(key, protocol.Reserved+historyKind)
+		name := strings.TrimSuffix(strings.TrimPrefix(lockKey, r.Prefix), r.Suffix)
+		if name != "" && keyOf(r.lockKey(name)) == key {
+			names = append(names, name)
+		}
+	}
+	return names
 }
