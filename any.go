@@ -9,8 +9,8 @@ import (
 )
 
 // AcquireAny takes one of up to 1,000 different locks, in any mode, and [Lease.Name] says which. It takes one that
-// is free, by preference the first. If none is, it waits for all of them and keeps the first grant. A grant that no
-// caller is left for is undone, with no event and no minimum hold.
+// is free, by preference the first, which it finds with one read of them all. If none is, it waits for all of them and
+// keeps the first grant. A grant that no caller is left for is undone, with no event and no minimum hold.
 //
 // A client's callers that give the same names and options share one place in each lock's queue, and are served in the
 // order of their arrival. Their waits may differ. A place outlasts the caller that it was taken for, so on each lock
@@ -50,11 +50,7 @@ func (c *Client) AcquireAny(ctx context.Context, names []string, opts ...Option)
 	})
 	defer outcome.AwaitWithdrawal()
 	speakOf(outcome.Name)
-	lease, err := a.conclude(c.key(a.name), &outcome.Outcome)
-	if err == nil && s.mode() == ModeExclusive {
-		c.trackPooled(lease)
-	}
-	return lease, err
+	return a.conclude(c.key(a.name), &outcome.Outcome)
 }
 
 // DoAny is [Client.Do] for one of the names, which it takes as [Client.AcquireAny] does.
@@ -71,7 +67,7 @@ func (c *Client) DoAny(ctx context.Context, names []string, fn func(context.Cont
 
 // poolFor leaves out the names for which the caller would wait on itself, and fails if that is all of them.
 func (c *Client) poolFor(ctx context.Context, names []string, s *settings) (waiting.Pool, error) {
-	pool := waiting.Pool{Names: names, Fits: s.fitsBeside, IsTaken: c.holdsPooled}
+	pool := waiting.Pool{Names: names}
 	nested, deadlocks := make(map[string]bool), make(map[string]error)
 	for _, name := range names {
 		if holds, err := c.holdsItself(ctx, name, s); err != nil {

@@ -36,7 +36,6 @@ type registry struct {
 
 	mu     sync.Mutex
 	leases map[string][]*Lease // by id
-	pooled map[string]*Lease   // those that are exclusive and came from a pool, by name
 	// watchingClock says that a call of checkClock is pending.
 	watchingClock bool
 }
@@ -85,33 +84,12 @@ func (r *registry) untrack(lease *Lease, mayBeLeft bool) {
 	default:
 		r.leases[lease.token.ID] = slices.Delete(handles, at, at+1)
 	}
-	if r.pooled[lease.name] == lease {
-		delete(r.pooled, lease.name)
-	}
 	r.work.End()
 }
 
 func (r *registry) disown(lease *Lease) {
 	r.untrack(lease, false)
 	r.leftovers.Remove(lease.grant())
-}
-
-// trackPooled spares the client's next callers from asking for a name that it holds itself. untrack undoes it.
-func (r *registry) trackPooled(lease *Lease) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if slices.Contains(r.leases[lease.token.ID], lease) {
-		if r.pooled == nil {
-			r.pooled = make(map[string]*Lease)
-		}
-		r.pooled[lease.name] = lease
-	}
-}
-
-func (r *registry) holdsPooled(name string) bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.pooled[name] != nil
 }
 
 func (r *registry) trackedLeases() []*Lease {

@@ -20,6 +20,9 @@ type Store interface {
 	Status(ctx context.Context, key string, detail Detail) (Snapshot, *Fault)
 	// StatusIfChanged reads everything, unless the holders still have the digest of an earlier snapshot.
 	StatusIfChanged(ctx context.Context, key, digest string) (Snapshot, *Fault)
+	// Vacancies reads many locks at once, and returns for how many such requests each has room, if for any. It is a
+	// hint, which may be wrong either way, and knows nothing of a recovery window. The request's key is not looked at.
+	Vacancies(ctx context.Context, request Request, keys []string) (map[string]int, *Fault)
 	Evict(context.Context, Eviction) *Fault
 	// Forget clears the record of a run-once job.
 	Forget(ctx context.Context, key string) *Fault

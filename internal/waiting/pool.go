@@ -3,9 +3,7 @@ package waiting
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"hash/maphash"
-	"maps"
 	"slices"
 	"time"
 
@@ -28,10 +26,6 @@ type Pool struct {
 	Names []string
 	// Plan is how the caller would wait for that one lock.
 	Plan func(name string) Plan
-	// Fits reports whether a lock with those holders has room for the caller, under a semaphore's limit.
-	Fits func(holders []store.Holder, limit int) bool
-	// IsTaken reports whether a lock is known to have no room, without asking the server.
-	IsTaken func(name string) bool
 }
 
 // A poolID is the same for callers that may take each other's grants. It is zero for one that shares with nobody.
@@ -39,7 +33,10 @@ type poolID struct {
 	// names is the sum of their hashes, so that their order does not matter. The seeds are random, and so no choice of
 	// names makes two sums agree more often than chance does.
 	names [2]uint64
-	terms string
+	// request has neither a key nor a bound on waiters. Each caller keeps its own bound, and its own wait.
+	request     store.Request
+	poll, grace time.Duration
+	renews      bool
 	// limit tells apart callers whose functions give different limits.
 	limit int
 }
@@ -56,22 +53,19 @@ func (r *Room) idOf(p *Pool) (id poolID) {
 		}
 	}
 	plan := p.Plan(p.Names[0])
-	plan.Request.Key = ""
-	plan.Wait, plan.Request.MaxWaiters = 0, 0 // each caller keeps its own limits
-	limit := plan.Limit
-	if limit != nil {
-		plan.Limit, plan.Request.Limit = nil, -1
+	id.request, id.poll, id.grace, id.renews = plan.Request, plan.Poll, plan.Grace, plan.Renews
+	id.request.Key, id.request.MaxWaiters = "", 0
+	if plan.Limit == nil {
+		return id
 	}
-	id.terms = fmt.Sprintf("%#v", plan)
 
 	// Functions cannot be compared, so one that gives the same limit as the line's is taken for the same.
+	id.request.Limit = -1
 	r.mu.Lock()
 	l := r.lines[id]
 	r.mu.Unlock()
-	if limit != nil && l != nil {
-		if own := limit(); own != l.pool.Plan(p.Names[0]).Limit() {
-			id.limit = own + 1
-		}
+	if own := plan.Limit(); l != nil && own != l.limit() {
+		id.limit = own + 1
 	}
 	return id
 }
@@ -97,8 +91,6 @@ type caller struct {
 	began time.Time
 	line  *line
 	limit func() int // nil unless its semaphore's can change
-	// searched is nil unless it has joined a line that polls. It is closed after a search that began later.
-	searched <-chan struct{}
 	// preferred is the lock that its errors speak of, if they can.
 	preferred string
 	// behind is how many it would have waited behind, if those were too many.
@@ -156,11 +148,7 @@ func (r *Room) join(ctx context.Context, pool Pool, began time.Time) *caller {
 	if l == nil {
 		l = r.startLine(id, pool)
 	} else if plan.Poll > 0 {
-		c.searched = l.nextSearch
-		select {
-		case l.joined <- struct{}{}:
-		default:
-		}
+		l.searchAgain() // nothing tells it of a lock that has come free, and its next poll may be too late for this caller
 	}
 	c.line = l
 	at := len(l.callers)
@@ -192,11 +180,10 @@ func (c *caller) awaitFirstRefusal(plan *Plan) bool {
 		c.await(nil, TryLimit)
 		return false
 	}
-	if !c.await(c.line.settled, forever) {
+	// Until the line has settled and its latest search is over, there may be room for the caller.
+	patience := max(plan.Wait, TryLimit)
+	if !c.await(c.line.settled, patience) || !c.await(c.line.latestSearch(), patience) {
 		return false
-	}
-	if c.searched != nil {
-		c.await(c.searched, answerAllowance) // what the line has heard may be as old as its last poll
 	}
 	if limit := plan.Request.MaxWaiters; limit > 0 {
 		if ahead := c.countAhead(&plan.Request); ahead >= limit {
@@ -205,22 +192,6 @@ func (c *caller) awaitFirstRefusal(plan *Plan) bool {
 		}
 	}
 	return c.await(c.line.refused, max(plan.Wait, answerAllowance)) && time.Since(c.began) < plan.Wait
-}
-
-// countAhead counts the line's older callers, and the other waiters of the lock whose queue is the shortest.
-func (c *caller) countAhead(request *store.Request) int {
-	l := c.line
-	l.room.mu.Lock()
-	older, positions := slices.Index(l.callers, c), maps.Clone(l.positions)
-	l.room.mu.Unlock()
-	if older < 0 || older >= request.MaxWaiters || len(positions) == 0 {
-		return older
-	}
-	// The positions hold for the caller that the places were taken for. With a head start nothing better is known.
-	if older == 0 || request.HeadStart > 0 {
-		return older + slices.Min(slices.Collect(maps.Values(positions)))
-	}
-	return older + l.fewestWaiters(c.ctx, positions, request.MaxWaiters-older)
 }
 
 // leave settles a grant against the end of the wait. If the line has given the caller one by now, that stands,

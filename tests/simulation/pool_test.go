@@ -101,6 +101,108 @@ func TestLastFreeNameOfAThousandTakesAFewRoundTrips(t *testing.T) {
 	})
 }
 
+func TestJobOnAThousandNamesOfWhichHalfAreHeldTakesAFewCalls(t *testing.T) {
+	onEachTopology(t, func(w *world) {
+		h, names := w.newHost(), numbered(1000)
+		for _, server := range w.servers {
+			for _, name := range names[:500] {
+				w.must(server.Set(name, "foreign"))
+			}
+		}
+		calls := countScripts(h)
+		w.must(h.DoAny(w.Context(), names, func(_ context.Context, lease *holdfast.Lease) error {
+			if lease.Name() != names[500] {
+				w.Errorf("it took %s", lease.Name())
+			}
+			return nil
+		}))
+		if w.pass(0); calls() > 10 {
+			w.Errorf("it took %d calls", calls())
+		}
+	})
+}
+
+func TestPoolFindsTheSemaphoreThatHasRoomWithoutAskingTheRest(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		h, other, names := w.newHost(), w.newHost(), numbered(6)
+		w.hold(other, names[0], holdfast.Shared())
+		w.hold(other, names[1], holdfast.Semaphore(4), holdfast.WithPermits(3))
+		w.hold(other, names[2], holdfast.Semaphore(2)) // the smallest limit counts
+		w.hold(other, names[3], holdfast.Semaphore(4))
+		w.acquire(other, names[3])
+		w.hold(other, names[4], holdfast.Semaphore(4), holdfast.WithPermits(2))
+		asked := h.link.Record(func(args []string) bool { return testenv.Script(args) && !slices.Contains(args, names[4]) })
+		got := w.acquireAny(h, names, holdfast.Semaphore(4), holdfast.WithPermits(2)).succeeded(w).Name()
+		if got != names[4] || asked.Count() > 0 {
+			w.Errorf("it took %s, and sent %q", got, asked.Requests())
+		}
+	})
+}
+
+func TestPoolWorksWhereItsNamesCannotBeRead(t *testing.T) {
+	for _, refusal := range []string{"NOPERM this user has no permissions to run the 'mget' command", "a proxy's own error"} {
+		simulate(t, 1, func(w *world) {
+			h, names := w.newHost(), numbered(40)
+			w.holdAll(names[:38])
+			h.link.Reject(testenv.Command("mget"), refusal)
+			w.acquireAny(h, names, holdfast.WithWait(0)).succeeded(w)
+			w.acquireAny(h, names, holdfast.WithWait(time.Millisecond)).succeeded(w)
+			w.wantError(errOf(h.AcquireAny(w.Context(), names, holdfast.WithWait(0))), holdfast.ErrLocked, names[0])
+		})
+	}
+}
+
+func TestPoolWithRoomTurnsNobodyAway(t *testing.T) {
+	for _, fullAtFirst := range []bool{false, true} {
+		simulate(t, 1, func(w *world) {
+			h, names, roomy := w.newHost(), numbered(2), holdfast.Semaphore(1000)
+			h.link.Distance(20 * time.Millisecond)
+			ctx, stop := context.WithCancel(w.Context())
+			defer stop()
+			if fullAtFirst { // so that the line has places when the bounded callers come
+				all := w.holdAll(names)
+				w.takeTurns(ctx, []*host{h}, 20, names, time.Millisecond, roomy)
+				w.pass(time.Second)
+				w.must(all.Release(w.Context()))
+				w.pass(70 * time.Millisecond)
+			}
+			var callers []*call[struct{}]
+			for range 50 {
+				callers = append(callers, w.run(func() (err error) {
+					for job := 0; job < 10 && err == nil; job++ {
+						err = h.DoAny(ctx, names, nothing, roomy, holdfast.WithMaxWaiters(3))
+					}
+					return err
+				}))
+				w.pass(3 * time.Millisecond)
+			}
+			for _, caller := range callers {
+				caller.succeeded(w)
+			}
+		})
+	}
+}
+
+func TestBusyCallersOfALargePoolLeaveItsOtherNamesFree(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		busy, other, names := w.newHost(), w.newHost(), numbered(80)
+		busy.link.Distance(time.Millisecond)
+		ctx, stop := context.WithCancel(w.Context())
+		defer stop()
+		beyond := busy.link.Record(func(args []string) bool { return testenv.Script(args) && slices.Contains(args, names[79]) })
+		for i := range 4 {
+			w.takeTurns(ctx, []*host{busy}, 5, names, time.Duration(1+3*i)*time.Millisecond)
+		}
+		for range 100 {
+			w.pass(1700 * time.Microsecond)
+			w.must(other.DoAny(w.Context(), names, nothing, holdfast.WithWait(0)))
+		}
+		if beyond.Count() > 0 {
+			w.Errorf("they asked for the last name %d times", beyond.Count())
+		}
+	})
+}
+
 func TestPoolReportsWhatStopsIt(t *testing.T) {
 	onEachTopology(t, func(w *world) {
 		h, names := w.newHost(holdfast.WithRecovery(time.Minute)), numbered(3)
