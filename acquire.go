@@ -87,7 +87,8 @@ type acquisition struct {
 	began       time.Time
 	contended   bool
 	holdsItself bool
-	admitted    bool // the server has taken one of the requests
+	eventID     uint64 // zero until the first event
+	admitted    bool   // the server has taken one of the requests
 }
 
 func (a *acquisition) run() (*Lease, error) {
@@ -171,6 +172,7 @@ func (a *acquisition) newLease(key string, outcome *waiting.Outcome) *Lease {
 func (a *acquisition) grant(lease *Lease) error {
 	a.client.observers.emit(func() Event {
 		event := a.event(EventGranted, nil)
+		lease.eventID = event.ID
 		event.Context, event.Fence, event.Expiry = lease.Context(), lease.Fence(), lease.Expiry()
 		return event
 	})
@@ -234,8 +236,11 @@ func (a *acquisition) giveUp(err error) error {
 }
 
 func (a *acquisition) event(kind EventKind, err error) Event {
+	if a.eventID == 0 {
+		a.eventID = lastEventID.Add(1)
+	}
 	return Event{
-		Kind: kind, Context: a.ctx, Name: a.name, Mode: a.settings.mode(),
+		Kind: kind, ID: a.eventID, Context: a.ctx, Name: a.name, Mode: a.settings.mode(),
 		Elapsed: time.Since(a.began), Contended: a.contended, Err: err,
 	}
 }

@@ -3,6 +3,7 @@ package holdfast
 import (
 	"context"
 	"log/slog"
+	"sync/atomic"
 	"time"
 )
 
@@ -20,7 +21,7 @@ const (
 type EventKind string
 
 // A call that acquires reports EventWaiting at most once, and then EventGranted or EventGaveUp.
-// A granted lease reports its renewals, and then EventReleased or EventLost.
+// A granted lease reports its renewals, and then EventReleased, or else EventLost and EventStopped.
 const (
 	// EventWaiting: the caller waits. Err is a [*LockedError] or, under [WithRecovery], may be [ErrRecovering].
 	EventWaiting EventKind = "waiting"
@@ -36,6 +37,9 @@ const (
 	EventRenewFailed EventKind = "renewal failed"
 	// EventLost: the lease ended other than by its release, which includes [Client.Close].
 	EventLost EventKind = "lost"
+	// EventStopped: the function that ran under a lost lease has returned. If none did, it follows EventLost at once.
+	// Err is that of EventLost.
+	EventStopped EventKind = "stopped"
 	// EventReleased: the holder gave the lease up. Err is set if the server could not be told.
 	EventReleased EventKind = "released"
 )
@@ -43,6 +47,8 @@ const (
 // An Event is one step in the life of a lock, for [WithObserver].
 type Event struct {
 	Kind EventKind
+	// ID is the same in all events of one wait and of its lease. No other in the process has it.
+	ID uint64
 	// Context has the values of the context that the lock was asked for with. It never ends.
 	// From EventGranted on, [FromContext] finds the lease in it for as long as that is held.
 	Context context.Context
@@ -57,6 +63,9 @@ type Event struct {
 	Contended bool
 	Err       error
 }
+
+// lastEventID counts for the whole process, since clients may share an observer.
+var lastEventID atomic.Uint64
 
 // observers are the functions of [WithObserver].
 type observers []func(Event)
@@ -78,7 +87,7 @@ func logEvent(logger *slog.Logger, event Event) {
 	level := slog.LevelDebug
 	locked, _ := event.Err.(*LockedError) //nolint:errorlint // it is not wrapped in an event of waiting
 	waitsForItself := event.Kind == EventWaiting && locked != nil && locked.own
-	isMishap := event.Err != nil && event.Kind != EventWaiting && event.Kind != EventGaveUp
+	isMishap := event.Err != nil && event.Kind != EventWaiting && event.Kind != EventGaveUp && event.Kind != EventStopped
 	if waitsForItself || isMishap {
 		level = slog.LevelWarn
 	} else if event.Kind == EventRestored {

@@ -40,6 +40,9 @@ func (c *Client) DoAll(ctx context.Context, names []string, fn func(context.Cont
 	}
 	c.work.Begin()
 	defer c.work.End()
+	for _, lease := range g.leases {
+		lease.beginWork()
+	}
 	work := c.workContext(ctx, g.leases)
 	defer func() {
 		leaseErrs := g.each(func(l *Lease) error { return l.finish(ctx) })

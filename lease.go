@@ -25,6 +25,7 @@ type Lease struct {
 	token     store.Token
 	settings  *settings
 	granted   time.Time
+	eventID   uint64
 	outOfTurn bool // see isNested
 	limit     int  // of a semaphore, as it was granted
 	// shared says that the grant may have other handles: this one was resumed, or its token has been handed out.
@@ -46,6 +47,9 @@ type Lease struct {
 	firstFollower [1]*leaseContext
 	renewals      renewals
 	release       releaseRecord
+	// working says that a function runs under it. unstopped is then a loss whose EventStopped waits for that function.
+	working   bool
+	unstopped error
 
 	// transactions are those that a renewal has disturbed, and that further renewals make way for.
 	transactions tasks.Group
@@ -224,7 +228,7 @@ func loseAll(leases []*Lease, cause error, standing store.Standing) {
 		}
 	}
 	for _, l := range ended {
-		l.emit(EventLost, cause)
+		l.reportLoss(cause)
 	}
 }
 
@@ -260,10 +264,40 @@ func (l *Lease) end(cause error) {
 	}
 }
 
+func (l *Lease) reportLoss(cause error) {
+	l.emit(EventLost, cause)
+	l.mu.Lock()
+	working := l.working
+	if working {
+		l.unstopped = cause
+	}
+	l.mu.Unlock()
+	if !working {
+		l.emit(EventStopped, cause)
+	}
+}
+
+// beginWork is for a function that is about to run under the lease. endWork must follow.
+func (l *Lease) beginWork() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.working = true
+}
+
+func (l *Lease) endWork() {
+	l.mu.Lock()
+	l.working = false
+	cause := l.unstopped
+	l.mu.Unlock()
+	if cause != nil {
+		l.emit(EventStopped, cause)
+	}
+}
+
 func (l *Lease) emit(kind EventKind, err error) {
 	l.config.observers.emit(func() Event {
 		return Event{
-			Kind: kind, Context: l.Context(), Name: l.name, Mode: l.Mode(),
+			Kind: kind, ID: l.eventID, Context: l.Context(), Name: l.name, Mode: l.Mode(),
 			Fence: l.token.Fence, Elapsed: time.Since(l.granted), Expiry: l.Expiry(), Err: err,
 		}
 	})

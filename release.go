@@ -47,7 +47,7 @@ func (l *Lease) Release(_ context.Context) error {
 	switch {
 	case !wasHeld: // its end has been reported
 	case errors.Is(err, ErrLost):
-		l.emit(EventLost, err)
+		l.reportLoss(err)
 	default:
 		l.emit(EventReleased, err)
 	}

@@ -11,6 +11,7 @@ import (
 func (c *Client) run(ctx context.Context, l *Lease, fn func(context.Context, *Lease) error) (workErr, leaseErr error) {
 	c.work.Begin()
 	defer c.work.End()
+	l.beginWork()
 	work := c.workContext(ctx, l.alone[:])
 	defer func() { leaseErr = l.finish(ctx) }()
 	if err := work.tooLate(); err != nil {
@@ -21,6 +22,7 @@ func (c *Client) run(ctx context.Context, l *Lease, fn func(context.Context, *Le
 
 // finish releases the lease of a function that has returned, and says why it did not last, if it did not.
 func (l *Lease) finish(ctx context.Context) error {
+	defer l.endWork()
 	if err := l.Release(ctx); errors.Is(err, ErrLost) {
 		return err
 	}

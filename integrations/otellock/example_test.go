@@ -43,6 +43,9 @@ func Example() {
 		fmt.Println(m.Name)
 	}
 	// Unordered output:
+	// holdfast.holders
+	// holdfast.waiters
+	// holdfast.hold.oldest
 	// holdfast.wait.duration
 	// holdfast.hold.duration
 }

@@ -2,10 +2,16 @@
 //
 //	holdfast.wait.duration     histogram, s  time spent acquiring, by outcome
 //	holdfast.hold.duration     histogram, s  time held, by outcome
+//	holdfast.holders           gauge         holds that have yet to end
+//	holdfast.waiters           gauge         calls that are waiting
+//	holdfast.hold.oldest       gauge, s      age of the oldest hold, or zero
 //	holdfast.contentions       counter       acquiring calls that found the lock held
 //	holdfast.losses            counter       leases that were lost or revoked
 //	holdfast.renewal.failures  counter       renewals that got no usable answer
 //	holdfast.restorations      counter       leases that were put back on a recovering server
+//
+// A hold lasts until its release. After a loss it lasts until the function that ran under the lock has returned, so
+// a hung holder shows in the gauges.
 //
 // All have the attribute holdfast.mode. The attribute holdfast.outcome of a wait is granted, locked, skipped
 // (Once had nothing to do), unavailable, canceled, closed, or for Resume lost or revoked. That of a hold is
@@ -44,12 +50,14 @@ type Config struct {
 
 type observer struct {
 	attributes                                         func(name string) []attribute.KeyValue
+	present                                            *present
 	tracer                                             trace.Tracer
 	waits, holds                                       metric.Float64Histogram
 	contentions, losses, renewalFailures, restorations metric.Int64Counter
 }
 
-// NewObserver returns a function for [holdfast.WithObserver]. Several clients may share it.
+// NewObserver returns a function for [holdfast.WithObserver]. Make one for each meter provider: several clients may
+// share it.
 func NewObserver(config Config) (func(holdfast.Event), error) {
 	meter := cmp.Or(config.MeterProvider, otel.GetMeterProvider()).Meter(scope)
 	var failure error
@@ -65,7 +73,10 @@ func NewObserver(config Config) (func(holdfast.Event), error) {
 		failure = errors.Join(failure, err)
 		return c
 	}
+	present, err := newPresent(meter)
+	failure = errors.Join(failure, err)
 	o := &observer{
+		present:         present,
 		attributes:      config.Attributes,
 		tracer:          cmp.Or(config.TracerProvider, otel.GetTracerProvider()).Tracer(scope),
 		waits:           histogram("holdfast.wait.duration", "Time spent acquiring a lock."),
@@ -83,10 +94,25 @@ func NewObserver(config Config) (func(holdfast.Event), error) {
 
 func (o *observer) observe(event holdfast.Event) {
 	switch event.Kind {
-	case holdfast.EventGranted, holdfast.EventGaveUp:
+	case holdfast.EventWaiting:
+		o.present.beginWait(event.ID, o.describe(event))
+	case holdfast.EventGranted:
+		o.present.beginHold(event.ID, o.describe(event))
+		if _, held := holdfast.FromContext(event.Context, event.Name); !held {
+			o.present.end(event.ID) // an earlier observer has ended it, and that event came first
+		}
 		o.recordWait(event)
-	case holdfast.EventReleased, holdfast.EventLost:
-		o.recordHold(event)
+	case holdfast.EventGaveUp:
+		o.present.end(event.ID)
+		o.recordWait(event)
+	case holdfast.EventLost:
+		if errors.Is(event.Err, holdfast.ErrLost) {
+			o.losses.Add(event.Context, 1, metric.WithAttributes(o.describe(event)...))
+		}
+	case holdfast.EventReleased, holdfast.EventStopped:
+		o.present.end(event.ID)
+		attrs, _ := appendOutcome(o.describe(event), event)
+		o.holds.Record(event.Context, event.Elapsed.Seconds(), metric.WithAttributes(attrs...))
 	case holdfast.EventRenewFailed:
 		o.renewalFailures.Add(event.Context, 1, metric.WithAttributes(o.describe(event)...))
 	case holdfast.EventRestored:
@@ -115,15 +141,6 @@ func (o *observer) recordWait(event holdfast.Event) {
 		span.SetStatus(codes.Error, event.Err.Error())
 	}
 	span.End(trace.WithTimestamp(end))
-}
-
-func (o *observer) recordHold(event holdfast.Event) {
-	attrs := o.describe(event)
-	if errors.Is(event.Err, holdfast.ErrLost) {
-		o.losses.Add(event.Context, 1, metric.WithAttributes(attrs...))
-	}
-	attrs, _ = appendOutcome(attrs, event)
-	o.holds.Record(event.Context, event.Elapsed.Seconds(), metric.WithAttributes(attrs...))
 }
 
 func (o *observer) describe(event holdfast.Event) []attribute.KeyValue {

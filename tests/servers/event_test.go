@@ -50,10 +50,10 @@ func TestObserverAndLoggerFollowEachLease(t *testing.T) {
 	testenv.Eventually(t, "the loss to be reported", func() bool {
 		mu.Lock()
 		defer mu.Unlock()
-		return slices.Contains(kinds, holdfast.EventLost)
+		return slices.Contains(kinds, holdfast.EventStopped)
 	})
 	want := []holdfast.EventKind{holdfast.EventGranted, holdfast.EventWaiting, holdfast.EventGaveUp, holdfast.EventRenewed,
-		holdfast.EventReleased, holdfast.EventGranted, holdfast.EventLost}
+		holdfast.EventReleased, holdfast.EventGranted, holdfast.EventLost, holdfast.EventStopped}
 	if !slices.Equal(kinds, want) {
 		t.Errorf("got %q, want %q", kinds, want)
 	}

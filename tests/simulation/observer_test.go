@@ -186,3 +186,36 @@ func TestPanicOfAnObserverLeavesNoLockAndNoPlace(t *testing.T) {
 		})
 	}
 }
+
+func TestStoppedFollowsALossOnceTheFunctionHasReturned(t *testing.T) {
+	slow := func(ctx context.Context) error {
+		<-ctx.Done()
+		time.Sleep(time.Minute)
+		return nil
+	}
+	for name, test := range map[string]struct {
+		call    func(context.Context, *host) error
+		stopped time.Duration
+	}{
+		"Acquire": {func(ctx context.Context, h *host) error { return errOf(h.Acquire(ctx, "job")) }, time.Second},
+		"Do": {func(ctx context.Context, h *host) error {
+			return h.Do(ctx, "job", func(ctx context.Context, _ *holdfast.Lease) error { return slow(ctx) })
+		}, time.Second + time.Minute},
+		"DoAll": {func(ctx context.Context, h *host) error {
+			return h.DoAll(ctx, []string{"job"}, func(ctx context.Context, _ *holdfast.Group) error { return slow(ctx) })
+		}, time.Second + time.Minute},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, 1, func(w *world) {
+				h, events := w.newObservedHost()
+				w.run(func() error { return test.call(w.Context(), h) })
+				w.pass(time.Second)
+				w.must(h.ForceRelease(w.Context(), "job"))
+				w.pass(2 * time.Minute)
+				events.want(holdfast.EventLost, time.Second)
+				events.want(holdfast.EventStopped, test.stopped)
+				events.want(holdfast.EventReleased)
+			})
+		})
+	}
+}
