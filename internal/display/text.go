@@ -34,6 +34,9 @@ func Escape(text string) string {
 
 // withBytesEscaped writes each byte that is not UTF-8 as \xNN, so that texts which differ in one look different.
 func withBytesEscaped(text string) string {
+	if utf8.ValidString(text) {
+		return text
+	}
 	var valid strings.Builder
 	for text != "" {
 		r, size := utf8.DecodeRuneInString(text)

@@ -243,12 +243,12 @@ func TestEndIsRecordedAfterABriefOutage(t *testing.T) {
 		Lost: func(recorder *Recorder) error { return recorder.FinishLost(context.Background(), 1, Revoked) },
 	}
 	for want, end := range ends {
-		for _, reply := range []string{"LOADING the dataset", "WRONGPASS invalid username-password pair"} {
+		// Each comes more often than go-redis and a transaction try by themselves.
+		for reply, times := range map[string]int{"LOADING the dataset": 13, "WRONGPASS invalid username-password pair": 2} {
 			t.Run(string(want)+" "+reply, func(t *testing.T) {
 				r := newRig(t)
 				recorder, proxy := r.beginThrough()
-				const moreThanAnyOtherRetries = 5
-				proxy.Reject(testenv.First(moreThanAnyOtherRetries, testenv.Command("watch", "eval")), reply)
+				proxy.Reject(testenv.First(times, testenv.Command("watch", "eval")), reply)
 				r.must(end(recorder))
 				r.outcomesAre(want)
 			})
