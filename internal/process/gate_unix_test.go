@@ -65,6 +65,7 @@ func TestRunsFollowEachOtherAndLeaveNoChild(t *testing.T) {
 		if unwatched := strings.HasPrefix(text, "kill"); errors.Is(err, errUnwatched) != unwatched || !unwatched && result.Code != 3 {
 			t.Errorf("%q: exit code %d, error %v", text, result.Code, err)
 		}
+		Dismiss()
 		if pid, err := syscall.Wait4(-1, nil, syscall.WNOHANG, nil); !errors.Is(err, syscall.ECHILD) {
 			t.Errorf("%q: a child is left (%d, %v)", text, pid, err)
 		}

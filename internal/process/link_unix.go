@@ -50,6 +50,7 @@ type report struct {
 // link is the supervisor's handle on the watchdog.
 type link struct {
 	pid       int
+	spent     bool // its command has run
 	reaped    bool
 	strangers map[group]bool // of the descendants that we had before it
 	socket    *os.File

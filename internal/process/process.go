@@ -10,6 +10,8 @@
 //     other kills the family at once.
 //   - The gate becomes the command, once both know its process group.
 //
+// The two helpers may be started ahead of the lease, by Prepare.
+//
 // The watchdog is the parent because only an ancestor can find a process whose
 // own parent has died. Both helpers are this same program, so its main must
 // call RunHelper first. On Windows a job object stands in for all of that.

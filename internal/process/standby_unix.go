@@ -4,7 +4,8 @@ package process
 
 import "syscall"
 
-// standby is the watchdog that Prepare has started, until Run or Dismiss takes it. reaping guards it.
+// standby is the watchdog between two Runs, if there is one: Prepare has started it, or it has done its work. reaping
+// guards it.
 var standby *link
 
 // Prepare starts the helper processes for the next Run, which must be of the same Path and Args. It is for a caller
@@ -12,29 +13,27 @@ var standby *link
 func Prepare(cmd Command) {
 	reaping.Lock()
 	defer reaping.Unlock()
-	if standby == nil {
-		standby, _ = startWatchdog(cmd) // Run tries again, and reports a failure
-	}
+	_ = ensureStandby(cmd) // Run tries again, and reports a failure
 }
 
-// Dismiss ends the helpers that Prepare has started, unless Run has used them.
+// Dismiss ends the helpers that Prepare or Run has left. It can wait until the lock has been released.
 func Dismiss() {
 	reaping.Lock()
 	defer reaping.Unlock()
 	dismissStandby()
 }
 
-// watchdogFor returns the standby if nothing has happened to it during the wait, and otherwise a new watchdog.
-func watchdogFor(cmd Command) (*link, error) {
+// ensureStandby replaces a standby that is spent, or to which something has happened during the wait.
+func ensureStandby(cmd Command) (err error) {
 	if l := standby; l != nil {
 		l.reap()
-		if gateIsUntouched := len(l.reports) <= 1; gateIsUntouched && !l.reaped {
-			standby = nil
-			return l, nil
+		if gateIsUntouched := len(l.reports) <= 1; gateIsUntouched && !l.reaped && !l.spent {
+			return nil
 		}
 	}
 	dismissStandby()
-	return startWatchdog(cmd)
+	standby, err = startWatchdog(cmd)
+	return err
 }
 
 // dismissStandby lets the watchdog collect its gate, so that init inherits no zombie.

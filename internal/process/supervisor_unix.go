@@ -40,25 +40,25 @@ type supervisor struct {
 
 // Run runs cmd for as long as lease allows, and returns when its whole family
 // has ended. It reaps every child of this process, so nothing else may start
-// one meanwhile.
+// one meanwhile. The caller calls Dismiss before it exits.
 func Run(lease Lease, cmd Command) (Result, error) {
 	reaping.Lock()
 	defer reaping.Unlock()
 	children := make(chan os.Signal, 1)
 	signal.Notify(children, syscall.SIGCHLD)
 	defer signal.Stop(children)
-	adoptOrphans(true) // the family is ours if the watchdog dies
-	defer adoptOrphans(false)
-
-	s := &supervisor{cmd: cmd, lease: lease}
-	var err error
-	if s.watchdog, err = watchdogFor(cmd); err != nil {
+	if err := ensureStandby(cmd); err != nil {
 		return Result{}, fmt.Errorf("cannot start the watchdog: %w", err)
 	}
-	err = s.supervise(children)
+	adoptOrphans(true)        // the family is ours if the watchdog dies
+	defer adoptOrphans(false) // so that one which is dismissed leaves the command's daemons to init
+
+	s := &supervisor{cmd: cmd, lease: lease, watchdog: standby}
+	standby = nil
+	err := s.supervise(children)
 	if err == nil {
-		adoptOrphans(false) // so the watchdog leaves the command's daemons to init
-		s.watchdog.close()
+		s.watchdog.spent = true
+		standby = s.watchdog // its end would take a fifth of a hand-off
 	} else {
 		s.watchdog.close()
 		s.killUnwatched()
