@@ -256,7 +256,7 @@ func runAsJSON(run history.Run) runJSON {
 func runAsCells(run history.Run) []string {
 	outcome, code, took := string(run.Outcome), display.Blank, display.Blank
 	if run.Reason != "" {
-		outcome += ":" + string(run.Reason)
+		outcome += " (" + string(run.Reason) + ")"
 	}
 	if run.Reported() {
 		code = strconv.FormatInt(run.ExitCode, 10)
