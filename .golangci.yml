@@ -50,6 +50,7 @@ linters:
           allow:
             - $gostd
             - github.com/redis/go-redis/v9
+            - github.com/holdfast-go/holdfast/internal/dryrun
             - github.com/holdfast-go/holdfast/internal/leftover
             - github.com/holdfast-go/holdfast/internal/protocol
             - github.com/holdfast-go/holdfast/internal/quorum

@@ -191,7 +191,7 @@ func TestStoppedFollowsALossOnceTheFunctionHasReturned(t *testing.T) {
 	slow := func(ctx context.Context) error {
 		<-ctx.Done()
 		time.Sleep(time.Minute)
-		return nil
+		return ctx.Err()
 	}
 	for name, test := range map[string]struct {
 		call    func(context.Context, *host) error
