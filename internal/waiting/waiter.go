@@ -129,8 +129,7 @@ func (w *waiter) inOldPlace(now time.Time) store.Request {
 func (w *waiter) afterGrant(answer store.Answer, now time.Time) state {
 	request := &w.plan.Request
 	if w.plan.Limit != nil && w.Limit < request.Permits {
-		// Release dde1811 hands a free semaphore to the head of the queue, whatever its limit. The limit may also have
-		// fallen since a hand-off that this request confirms. The new place stands where the old one did.
+		// The limit has fallen since a hand-off that this request confirms.
 		return w.startOver(w.inOldPlace(now), "the semaphore was granted above its limit", now)
 	}
 	if err := validity.CheckFresh(w.Sent, now, request.Terms.TTL, w.plan.Grace); err != nil {
