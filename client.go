@@ -63,6 +63,7 @@ func newClient(opts []ClientOption) (*Client, error) {
 	}
 	c := &Client{config: config}
 	c.open, c.refuse = context.WithCancel(context.Background())
+	c.leftovers.GoOnUntil(c.open)
 	return c, nil
 }
 

@@ -23,8 +23,9 @@ type releaseRecord struct {
 // that it spends behind the client's other releases.
 //
 // It returns [ErrLost] if the lease had been lost, and still frees the key if that is its own. After
-// [ErrUnavailable] the lock expires by itself, or another call may try again.
-func (l *Lease) Release(_ context.Context) error {
+// [ErrUnavailable] the release goes on in the background, until it is confirmed, the lock has expired or the client
+// is closed. Another call tries again too, and says how that went.
+func (l *Lease) Release(ctx context.Context) error {
 	now := time.Now()
 	_ = l.errAt(now) // a lease whose time has run out is lost, and not released
 
@@ -38,7 +39,7 @@ func (l *Lease) Release(_ context.Context) error {
 		l.end(ErrReleased)
 	}
 	valid := !errors.Is(l.cause, ErrLost) && !validity.Reached(now, l.clock.Expiry)
-	ending := store.Ending{Token: l.token, Valid: valid, Shared: l.shared.Load(), Succeeded: l.release.succeeded}
+	ending := store.Ending{Token: l.token, Valid: valid, Shared: l.shared.Load(), Succeeded: l.release.succeeded, Caller: ctx}
 	l.clock = l.clock.Freed(now)
 	l.state = releasing
 	l.mu.Unlock()

@@ -26,7 +26,8 @@ type renewals struct {
 
 // A renewal is one request. The lease's mutex guards it.
 type renewal struct {
-	lease *Lease
+	caller context.Context // nil for the timer's
+	lease  *Lease
 	// ttl is zero for a check, which asks for no more time than the lease has.
 	ttl   time.Duration
 	state renewalState
@@ -86,7 +87,7 @@ func (l *Lease) renewNow(ctx context.Context, other *settings) error {
 
 	_, _, fault := retry.Do(ctx, retry.Briefly, func(try *retry.Try[struct{}]) {
 		l.mu.Lock()
-		r := &renewal{lease: l, ttl: l.clock.TTL}
+		r := &renewal{lease: l, ttl: l.clock.TTL, caller: ctx}
 		l.mu.Unlock()
 		if other != nil {
 			r.ttl = other.ttl
@@ -175,7 +176,7 @@ func (l *Lease) planRenewal() *renewal {
 func (r *renewal) send(callerWaits func() bool, done func(*store.Fault)) {
 	l := r.lease
 	l.mu.Lock()
-	request := store.Renewal{Token: l.token, TTL: l.clock.Covering(time.Now(), r.ttl), Replicas: l.settings.replicas, ValidUntil: l.clock.End()}
+	request := store.Renewal{Token: l.token, TTL: l.clock.Covering(time.Now(), r.ttl), Replicas: l.settings.replicas, ValidUntil: l.clock.End(), Caller: r.caller}
 	l.mu.Unlock()
 	request.Wanted = func() bool { return r.depart(callerWaits) }
 	l.claim.Renew(request, func(standing store.Standing, fault *store.Fault) {

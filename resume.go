@@ -153,7 +153,7 @@ func (a *acquisition) renewToken(claim store.Claim, token store.Token) (time.Tim
 // Release frees the lock that token was issued for, also if it has been revoked. It returns [ErrLost] if the
 // token is not the holder's. Like [Lease.Release] it goes ahead even if ctx has ended, and takes at most 5 s.
 // The client's own leases with that token are lost at once.
-func (c *Client) Release(_ context.Context, name, token string) error {
+func (c *Client) Release(ctx context.Context, name, token string) error {
 	key, parsed, err := c.parseGrant(name, token)
 	if err != nil {
 		return err
@@ -166,7 +166,7 @@ func (c *Client) Release(_ context.Context, name, token string) error {
 	if !isOwn {
 		claim = c.store.Attach(parsed.ID, store.Request{Key: key})
 	}
-	standing, fault := c.endGrant(claim, grant, store.Ending{Token: parsed, Shared: true})
+	standing, fault := c.endGrant(claim, grant, store.Ending{Token: parsed, Shared: true, Caller: ctx})
 	if !isOwn {
 		c.leftovers.Remove(grant) // Shutdown does not answer for it
 	}

@@ -1,12 +1,15 @@
 // Package leftover keeps track of the locks that a client may still have on the server although no lease holds them,
-// so that it can say truly whether it has left any.
+// so that it can go on releasing them, and say truly whether it has left any.
 package leftover
 
 import (
+	"context"
+	"math"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/holdfast-go/holdfast/internal/retry"
 	"github.com/holdfast-go/holdfast/internal/store"
 	"github.com/holdfast-go/holdfast/internal/tasks"
 )
@@ -24,9 +27,14 @@ type Set struct {
 
 	mu      sync.Mutex
 	entries map[key]entry
-	pruneAt int           // the size at which to look for expired claims
-	emptied chan struct{} // made by a waiter
+	pruneAt int             // the size at which to look for expired claims
+	emptied chan struct{}   // made by a waiter
+	open    context.Context // see GoOnUntil
+	goingOn bool            // a goroutine is in goOn
 }
+
+// GoOnUntil has the set try each release that has failed again and again, until open ends. It comes before any other call.
+func (s *Set) GoOnUntil(open context.Context) { s.open = open }
 
 // A key has a claim only if it has no grant.
 type key struct {
@@ -45,6 +53,8 @@ type entry struct {
 	claim store.Claim
 	// ending is set if its release has failed and may be tried again. Otherwise it is somebody else's to end.
 	ending *store.Ending
+	// retrying says that a try is under way.
+	retrying bool
 }
 
 // Add is for a claim that its holder has yet to end, or that is being ended.
@@ -59,7 +69,8 @@ func (s *Set) End(claim store.Claim, grant Grant, ending store.Ending) (store.St
 	}
 	again := ending
 	again.Valid = false // by then the lease will have run out
-	s.put(keyOf(claim, grant), entry{claim, &again})
+	again.Caller = nil
+	s.put(keyOf(claim, grant), entry{claim: claim, ending: &again})
 	return standing, fault
 }
 
@@ -70,7 +81,7 @@ func (s *Set) ClaimOf(grant Grant) store.Claim {
 	return s.entries[key{grant: grant}].claim
 }
 
-// HasFailedRelease reports whether a release of the grant may yet take effect, late or by [Set.Retry].
+// HasFailedRelease reports whether a release of the grant may yet take effect, late or by another try.
 func (s *Set) HasFailedRelease(grant Grant) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -95,6 +106,10 @@ func (s *Set) put(k key, e entry) {
 	}
 	s.entries[k] = e
 	s.resized()
+	if e.ending != nil && s.open != nil && !s.goingOn {
+		s.goingOn = true
+		go s.goOn()
+	}
 }
 
 func (s *Set) remove(k key) {
@@ -142,10 +157,67 @@ func (s *Set) Retry(background *tasks.Group) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.prune()
+	s.retrySome(len(s.entries), background.Go, func(*store.Fault) {})
+}
+
+// retrySome starts that many tries at most, chosen at random, and gives done the outcome of each. s.mu is held.
+func (s *Set) retrySome(count int, start func(func()), done func(*store.Fault)) (started int) {
 	for k, e := range s.entries {
-		if e.ending != nil {
-			s.entries[k] = entry{claim: e.claim}
-			background.Go(func() { _, _ = s.End(e.claim, k.grant, *e.ending) })
+		if started == count {
+			break
+		}
+		if e.ending != nil && !e.retrying {
+			started++
+			e.retrying = true
+			s.entries[k] = e
+			start(func() { done(s.retry(k, e)) })
+		}
+	}
+	return started
+}
+
+func (s *Set) retry(k key, e entry) *store.Fault {
+	_, fault := e.claim.End(*e.ending)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if fault == nil {
+		delete(s.entries, k)
+		s.resized()
+	} else if kept, ok := s.entries[k]; ok {
+		kept.retrying = false
+		s.entries[k] = kept
+	}
+	return fault
+}
+
+// goOn returns when no failed release is left. It tries a few at a time until one gets through, so that an outage
+// does not cost a stream of requests for each lock.
+func (s *Set) goOn() {
+	const few, firstPause, maxPause = 8, 100 * time.Millisecond, 2 * time.Second
+	count, pause := few, firstPause
+	for retry.Sleep(s.open, retry.Jitter(pause)) == nil {
+		var tries sync.WaitGroup
+		var gotThrough, clientClosed atomic.Bool
+		s.mu.Lock()
+		s.prune()
+		started := s.retrySome(count, tries.Go, func(fault *store.Fault) {
+			if fault == nil {
+				gotThrough.Store(true)
+			} else if fault.ClientClosed {
+				clientClosed.Store(true)
+			}
+		})
+		s.goingOn = started > 0
+		s.mu.Unlock()
+
+		tries.Wait()
+		switch {
+		case started == 0, clientClosed.Load():
+			return
+		case gotThrough.Load():
+			count, pause = math.MaxInt, firstPause
+		default:
+			count, pause = few, min(2*pause, maxPause)
 		}
 	}
 }

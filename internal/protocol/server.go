@@ -128,6 +128,7 @@ type query struct {
 	class   transport.Class
 	command func(transport.Route) transport.Command
 	wanted  func() bool // nil for always
+	caller  context.Context
 }
 
 func (q query) Key() string                                     { return q.key }
@@ -148,7 +149,7 @@ func (s *Server) queryOn(key string, script *transport.Script, args []string) qu
 func (s *Server) run(ctx context.Context, script *transport.Script, key string, args ...string) ([]string, *store.Fault) {
 	reply, _, fault := retry.Do(ctx, retry.Briefly, func(try *retry.Try[[]string]) {
 		q := s.queryOn(key, script, args)
-		q.wanted = try.Depart
+		q.wanted, q.caller = try.Depart, ctx
 		go func() {
 			result := s.do(q)
 			try.Done(result.Reply, result.Fault)

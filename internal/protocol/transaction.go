@@ -42,7 +42,7 @@ func (s *Server) Transact(ctx context.Context, rdb redis.UniversalClient, t Tran
 
 	var firstFailure time.Time
 	for failures := 1; ; failures++ {
-		outcome, fault := s.transactInTurn(ctx, rdb, guarded, t.DelayRenewals)
+		outcome, fault := s.transactInTurn(ctx, guarded, t.DelayRenewals)
 		switch outcome {
 		case transport.Ran:
 			return nil
@@ -81,7 +81,7 @@ func notRun(fault *store.Fault) *store.Fault {
 
 // transactInTurn waits for a connection that renewals can spare, and tries a transaction until nothing disturbs it.
 // It keeps its turn between those tries, so that the renewals which make way are not held up for a second wait.
-func (s *Server) transactInTurn(ctx context.Context, rdb redis.UniversalClient, t transport.Transaction, delayRenewals func() func()) (transport.Outcome, *store.Fault) {
+func (s *Server) transactInTurn(ctx context.Context, t transport.Transaction, delayRenewals func() func()) (transport.Outcome, *store.Fault) {
 	const maxTries = 100
 	giveBack, err := s.TakeConnection(ctx, t.Keys[0])
 	if err != nil {
@@ -89,11 +89,11 @@ func (s *Server) transactInTurn(ctx context.Context, rdb redis.UniversalClient, 
 	}
 	defer giveBack()
 
-	outcome, fault := t.Try(ctx, rdb)
+	outcome, fault := s.transport.Try(ctx, t)
 	if outcome == transport.Disturbed {
 		resume := delayRenewals()
 		for tries := 1; outcome == transport.Disturbed && tries < maxTries; tries++ {
-			outcome, fault = t.Try(ctx, rdb)
+			outcome, fault = s.transport.Try(ctx, t)
 		}
 		resume()
 	}

@@ -12,7 +12,7 @@ import (
 type Policy struct {
 	// Limit bounds the whole call.
 	Limit time.Duration
-	// Persist rides out passing faults until Limit.
+	// Persist rides out passing faults until Limit, and a change of password.
 	Persist bool
 	// Patience is how long a request may go unanswered before another is sent beside it. It doubles each time.
 	Patience time.Duration
@@ -125,7 +125,7 @@ func (c *call[T]) persevere(ctx context.Context, send func(*Try[T])) (none T, fa
 			}
 			fault = o.fault
 			c.noteFailure(o.try)
-			if GivesUp(c.Persist, c.failures, fault) {
+			if ridesOut := c.Persist && fault.BadPassword; !ridesOut && GivesUp(c.Persist, c.failures, fault) {
 				return none, fault
 			}
 		case now := <-timer.C:

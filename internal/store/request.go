@@ -1,6 +1,9 @@
 package store
 
-import "time"
+import (
+	"context"
+	"time"
+)
 
 // Mode is the way in which a lock is held.
 type Mode string
@@ -70,6 +73,8 @@ type Request struct {
 	Window time.Duration
 	// Deadline, if set, is when the caller will leave.
 	Deadline time.Time
+	// Caller, if set, has the values that the Redis client's hooks are shown. Its end means nothing.
+	Caller context.Context
 }
 
 // An Ask is what changes from one of a claim's requests to the next.
@@ -153,6 +158,8 @@ type Renewal struct {
 	// Wanted, if set, is asked when the renewal's turn to be sent has come, and may call it off. A quorum asks
 	// for each server.
 	Wanted func() bool
+	// Caller is as in a [Request].
+	Caller context.Context
 }
 
 // An Ending says how a claim ends. The zero value is for a caller that did no work under the lock: it gives up
@@ -167,6 +174,8 @@ type Ending struct {
 	Shared bool
 	// Succeeded records a successful run of the claim's run-once job.
 	Succeeded bool
+	// Caller is as in a [Request].
+	Caller context.Context
 }
 
 // Worked reports whether the caller has held the lock, and is not just leaving.

@@ -103,7 +103,7 @@ func (l *link) read(from net.Conn, frames chan<- *frame) {
 }
 
 func (l *link) catch(e effect, request []string) *Rule {
-	return l.proxy.catch(e, request, l.subscriber.Load())
+	return l.proxy.catch(e, request, l)
 }
 
 // heldBy reports whether a rule with that effect caught the request, once that rule is lifted.
@@ -125,7 +125,7 @@ func (l *link) passRequest(f *frame, out *bufio.Writer) bool {
 		l.forward(call{request: f.words}, f, out)
 		return true
 	}
-	l.waitUntil(f.arrived.Add(l.proxy.latency()), out)
+	l.waitUntil(f.arrived.Add(l.proxy.latency(f.arrived)), out)
 	l.catch(record, f.words)
 	c := call{request: f.words, rejected: l.catch(reject, f.words)}
 	if stranded := l.catch(strand, f.words); stranded != nil {
@@ -178,7 +178,7 @@ func (l *link) passReply(f *frame, out *bufio.Writer) bool {
 		_, _ = out.Write(f.raw)
 		return true
 	}
-	l.waitUntil(f.arrived.Add(l.proxy.latency()), out)
+	l.waitUntil(f.arrived.Add(l.proxy.latency(f.arrived)), out)
 	if l.heldBy(blackHole, c.request, out) {
 		return false
 	}

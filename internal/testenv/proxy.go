@@ -62,7 +62,7 @@ func (p *Proxy) Options() *redis.Options {
 func (p *Proxy) dial(ctx context.Context, network, addr string) (net.Conn, error) {
 	conn, err := new(net.Dialer).DialContext(ctx, network, addr)
 	if err != nil {
-		p.catch(refuse, nil, false)
+		p.catch(refuse, nil, nil)
 	}
 	return conn, err
 }
@@ -147,24 +147,24 @@ func (p *Proxy) lift(chosen func(*Rule) bool) {
 
 // catch returns the oldest rule with that effect which applies to the request, or nil.
 // Every recording sees the request, not just the oldest.
-func (p *Proxy) catch(e effect, request []string, subscriber bool) *Rule {
+func (p *Proxy) catch(e effect, request []string, on *link) *Rule {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, r := range p.rules {
-		if r.effect == e && r.catches(request, subscriber) && e != record {
+		if r.effect == e && r.catches(request, on) && e != record {
 			return r
 		}
 	}
 	return nil
 }
 
-func (p *Proxy) latency() (total time.Duration) {
+func (p *Proxy) latency(sent time.Time) (total time.Duration) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, r := range p.rules {
 		if r.latency > 0 {
 			r.strike()
-			total += r.latency
+			total += r.latencyAt(sent)
 		}
 	}
 	return total

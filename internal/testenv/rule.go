@@ -1,6 +1,7 @@
 package testenv
 
 import (
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -61,7 +62,8 @@ type Rule struct {
 	effect          effect
 	match           Match
 	subscribersOnly bool
-	latency         time.Duration
+	latency, spread time.Duration
+	links           []*link // if set, the only ones that it applies to
 	bytesPerSecond  int
 	errorText       string
 	lifted          chan struct{}
@@ -90,6 +92,21 @@ func (p *Proxy) Delay(oneWay time.Duration) *Rule {
 	return p.add(&Rule{effect: delay, latency: oneWay})
 }
 
+// Vary is a Delay that changes every few milliseconds, to anything between least and most.
+func (p *Proxy) Vary(least, most time.Duration) *Rule {
+	return p.add(&Rule{effect: delay, latency: least, spread: most - least})
+}
+
+// latencyAt goes by the clock alone, so that it is the same in every run on virtual time.
+func (r *Rule) latencyAt(moment time.Time) time.Duration {
+	const steady = 5 * time.Millisecond
+	if r.spread == 0 {
+		return r.latency
+	}
+	dice := rand.New(rand.NewPCG(uint64(moment.UnixNano()/int64(steady)), uint64(r.spread)))
+	return r.latency + time.Duration(dice.Int64N(int64(r.spread)))
+}
+
 // Distance is a Delay that is no fault, so that Heal leaves it.
 func (p *Proxy) Distance(oneWay time.Duration) *Rule {
 	return p.add(&Rule{effect: distance, latency: oneWay})
@@ -109,6 +126,11 @@ func (p *Proxy) Strand(match Match, errorText string) *Rule {
 // BlackHole swallows all traffic both ways, even the closing of a connection. Lifting it cuts the
 // connections that lost something, as TCP never leaves a gap in a stream.
 func (p *Proxy) BlackHole() *Rule { return p.add(&Rule{effect: blackHole}) }
+
+// Silence is BlackHole for the connections that are open now, as when a gateway has forgotten them. New ones work.
+func (p *Proxy) Silence() *Rule {
+	return p.add(&Rule{effect: blackHole, links: append([]*link{}, p.openLinks(false)...)})
+}
 
 // BlackHoleSubscribers is BlackHole for each connection from its first SUBSCRIBE on.
 func (p *Proxy) BlackHoleSubscribers() *Rule {
@@ -156,7 +178,11 @@ func (r *Rule) Wait() {
 }
 
 // catches is called with proxy.mu held.
-func (r *Rule) catches(request []string, subscriber bool) bool {
+func (r *Rule) catches(request []string, on *link) bool {
+	subscriber := on != nil && on.subscriber.Load()
+	if r.links != nil && !slices.Contains(r.links, on) {
+		return false
+	}
 	spent := r.effect == dropReply && len(r.caught) > 0
 	if spent || r.subscribersOnly && !subscriber || r.match != nil && (len(request) == 0 || !r.match(request)) {
 		return false

@@ -38,7 +38,7 @@ func (p *Proxy) dialVirtual(_ context.Context, network, _ string) (net.Conn, err
 			return near, nil
 		}
 	}
-	p.catch(refuse, nil, false)
+	p.catch(refuse, nil, nil)
 	return nil, &net.OpError{Op: "dial", Net: network, Err: syscall.ECONNREFUSED}
 }
 

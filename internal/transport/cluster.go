@@ -116,18 +116,18 @@ func redirect(err error) (address string, asking, ok bool) {
 // followRedirect leaves that to the cluster client if it can, which alone reaches a node that has no slot yet.
 func (t *Transport) followRedirect(request Request, result Result) Result {
 	address, asking, _ := redirect(result.Fault)
-	via := exchange{rdb: t.cluster}
+	via := exchange{connections: t.redirects}
 	// The cluster client would send WAIT to any node.
 	if replicas := request.Class().Replicas; replicas > 0 || !t.keepsKeyNames(request.Key()) {
 		via = exchange{replicas: replicas, asking: asking}
 		primaries, _ := primariesOf(background, t.cluster)
 		for _, primary := range primaries {
 			if options := primary.Options(); address == options.Addr || address == options.NodeAddress {
-				via.rdb = primary
+				via.connections = t.nodeFor(primary).connections
 			}
 		}
 	}
-	if via.rdb != nil {
+	if via.connections != nil {
 		command := request.Command(Route{Node: address, Slotted: true})
 		result = via.run([]Command{command})[0].After(result)
 	}
@@ -142,7 +142,7 @@ func (t *Transport) followRedirect(request Request, result Result) Result {
 // renames them, it would lock another key that way: the cluster client has hooks of its own, and runs a node's again at each hop.
 func (t *Transport) keepsKeyNames(key string) bool {
 	if !t.namesKept.Load() {
-		echo := exchange{rdb: t.cluster}.run([]Command{{Script: echoKeys, Keys: []string{key}}})
+		echo := exchange{connections: t.redirects}.run([]Command{{Script: echoKeys, Keys: []string{key}}})
 		t.namesKept.Store(slices.Equal(echo[0].Reply, []string{key}))
 	}
 	return t.namesKept.Load()

@@ -1,9 +1,11 @@
 package transport
 
 import (
+	"context"
 	"crypto/sha1"
 	"encoding/hex"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"strconv"
 
@@ -46,6 +48,7 @@ type Command struct {
 type scriptCmd struct {
 	*redis.StringSliceCmd
 	stamp string
+	ctx   callerContext // here, to save an allocation
 }
 
 func (*scriptCmd) NoRetry() bool { return true }
@@ -65,7 +68,24 @@ func (c Command) encode(withSource bool) *scriptCmd {
 		}
 	}
 	stamp := strconv.FormatUint(rand.Uint64N(1<<45), 32)
-	return &scriptCmd{redis.NewStringSliceCmd(background, append(args, stamp)...), stamp}
+	return &scriptCmd{StringSliceCmd: redis.NewStringSliceCmd(background, append(args, stamp)...), stamp: stamp}
+}
+
+// contextFor returns one that ends with wait, and has the values of the caller if there is one.
+func (c *scriptCmd) contextFor(wait, caller context.Context) context.Context {
+	if caller == nil {
+		return wait
+	}
+	c.ctx = callerContext{wait, caller}
+	return &c.ctx
+}
+
+// firstKey is as the hooks have left it.
+func (c *scriptCmd) firstKey() string {
+	if key, ok := c.Args()[3].(string); ok {
+		return key
+	}
+	return fmt.Sprintf("%s", c.Args()[3])
 }
 
 func (c *scriptCmd) result(err error) Result {

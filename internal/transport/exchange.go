@@ -1,9 +1,9 @@
 package transport
 
 import (
+	"context"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 	"time"
 
@@ -14,25 +14,26 @@ import (
 
 // An exchange runs commands on one connection.
 type exchange struct {
-	rdb      redis.UniversalClient
-	replicas int
+	connections *connections
+	replicas    int
 	// asking is for a cluster node that is still importing the slot.
 	asking bool
+	// caller is set for a request that goes alone.
+	caller context.Context
 }
 
-// run returns a result for each command. It sends one again if the server did not know the script, or if the
-// connection was spoiled: a pool can be full of those, and each shows only when it is used.
+// run returns a result for each command. It sends one again if the server did not know the script, or if another
+// connection may do better: a pool can be full of spoiled ones, and each shows only when it is used.
 func (e exchange) run(commands []Command) []Result {
 	sources := noSources
-	results := e.pipeline(commands, sources)
-	spareConnections := math.MaxInt
+	results := e.roundTrip(commands, sources)
+	var search search
 	for {
 		unknownScript := func(r Result) bool { return sources != allSources && r.Fault != nil && HasCode(r.Fault, "NOSCRIPT") }
-		spoiled := func(r Result) bool { return spareConnections > 0 && r.Fault != nil && spoiledConnection(r.Fault) }
 		var indexes []int
 		var again []Command
 		for i, result := range results {
-			if unknownScript(result) || spoiled(result) {
+			if unknownScript(result) || result.Fault != nil && needsAnotherConnection(result.Fault) {
 				indexes = append(indexes, i)
 				again = append(again, commands[i])
 			}
@@ -42,12 +43,10 @@ func (e exchange) run(commands []Command) []Result {
 			return results
 		case slices.ContainsFunc(results, unknownScript):
 			sources++
-		case spareConnections == math.MaxInt:
-			spareConnections = e.idleConnections() // and then one that is new
-		default:
-			spareConnections--
+		case !search.goesOn(e.connections, results[indexes[0]].Fault):
+			return results
 		}
-		for i, result := range e.pipeline(again, sources) {
+		for i, result := range e.roundTrip(again, sources) {
 			results[indexes[i]] = result.After(results[indexes[i]])
 		}
 	}
@@ -64,14 +63,6 @@ const (
 	allSources
 )
 
-func (e exchange) idleConnections() int {
-	stats := e.rdb.PoolStats()
-	if stats.PipelineStats != nil {
-		return int(stats.IdleConns + stats.PipelineStats.IdleConns)
-	}
-	return int(stats.IdleConns)
-}
-
 // After adds what is not known of an earlier try of the same request.
 func (r Result) After(earlier Result) Result {
 	mayHaveRun := earlier.Fault != nil && earlier.Fault.Fate == store.Unknown
@@ -79,28 +70,52 @@ func (r Result) After(earlier Result) Result {
 	return r
 }
 
-func (e exchange) pipeline(commands []Command, sources sourceRule) []Result {
-	if len(commands) == 1 && e.replicas == 0 && !e.asking {
-		cmd := commands[0].encode(sources != noSources)
-		return []Result{cmd.result(e.rdb.Process(background, cmd))}
+func (e exchange) roundTrip(commands []Command, sources sourceRule) []Result {
+	if e.connections.renaming.hideCaller.Load() {
+		e.caller = nil
 	}
+	w := e.connections.borrow()
+	first := commands[0].encode(sources != noSources)
+	ctx := first.contextFor(w.wait, e.caller)
+	var results []Result
+	var err error
+	if len(commands) == 1 && e.replicas == 0 && !e.asking && !w.pipelined {
+		err = w.Process(ctx, first)
+		results = []Result{first.result(w.explain(err))}
+	} else {
+		results, err = e.pipeline(ctx, w, first, commands, sources)
+	}
+	e.connections.giveBack(w, err)
 
-	pipe := e.rdb.Pipeline()
+	if e.caller != nil && len(commands[0].Keys) > 0 && !e.isUsual(commands[0].Keys[0], first.firstKey()) {
+		e.caller = nil
+		again := e.roundTrip(commands, sources)
+		again[0].Repeated = true // the two keys may be one after all
+		return again
+	}
+	return results
+}
+
+// pipeline takes the first command as it has been encoded already.
+func (e exchange) pipeline(ctx context.Context, w way, first *scriptCmd, commands []Command, sources sourceRule) ([]Result, error) {
+	pipe := w.Pipeline()
 	cmds := make([]*scriptCmd, len(commands))
 	var taught []*Script
 	for i, command := range commands {
 		if e.asking {
-			pipe.Do(background, "asking")
+			pipe.Do(ctx, "asking")
 		}
 		teaches := sources == firstSources && !slices.Contains(taught, command.Script)
 		if teaches {
 			taught = append(taught, command.Script)
 		}
-		cmds[i] = command.encode(teaches || sources == allSources)
-		_ = pipe.Process(background, cmds[i]) // only queues
+		if cmds[i] = first; i > 0 {
+			cmds[i] = command.encode(teaches || sources == allSources)
+		}
+		_ = pipe.Process(ctx, cmds[i]) // only queues
 	}
 	replicated := e.awaitReplicas(pipe)
-	_, pipeErr := pipe.Exec(background)
+	_, pipeErr := pipe.Exec(ctx)
 
 	results := make([]Result, len(cmds))
 	for i, cmd := range cmds {
@@ -109,12 +124,12 @@ func (e exchange) pipeline(commands []Command, sources sourceRule) []Result {
 			// A hook that stops the pipeline need not mark its commands.
 			err = errors.Join(errors.New("the request got no reply"), pipeErr)
 		}
-		results[i] = cmd.result(err)
+		results[i] = cmd.result(w.explain(err))
 		if results[i].Fault == nil {
 			results[i].Fault = replicated()
 		}
 	}
-	return results
+	return results, pipeErr
 }
 
 // awaitReplicas ends the pipeline with WAIT, which vouches only for the connection that it is sent on.
@@ -124,7 +139,7 @@ func (e exchange) awaitReplicas(pipe redis.Pipeliner) (outcome func() *store.Fau
 		return func() *store.Fault { return nil }
 	}
 	limit := store.MaxReplicaWait
-	if client, ok := e.rdb.(singleClient); ok && client.Options().ReadTimeout > 0 {
+	if client, ok := e.connections.rdb.(singleClient); ok && client.Options().ReadTimeout > 0 {
 		limit = min(limit, client.Options().ReadTimeout/2) // which would cut the connection
 	}
 	wait := pipe.Do(background, "wait", e.replicas, max(limit, time.Millisecond).Milliseconds())

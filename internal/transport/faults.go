@@ -61,6 +61,7 @@ func classify(err error) *store.Fault {
 	case fromServer(err):
 		fault.Fate, fault.Permanent = classifyReply(replyText(err))
 		fault.Migrating = HasCode(err, "TRYAGAIN")
+		fault.BadPassword = hasAnyCode(err, "NOAUTH", "WRONGPASS")
 		fault.TurnedAway = isTurnedAway(replyText(err))
 	}
 	return fault
@@ -106,6 +107,11 @@ func spoiledConnection(err error) bool {
 	closed := []error{io.EOF, io.ErrUnexpectedEOF, io.ErrClosedPipe, syscall.ECONNRESET, syscall.ECONNABORTED, syscall.EPIPE}
 	is := func(target error) bool { return errors.Is(err, target) }
 	return slices.ContainsFunc(closed, is) || HasCode(err, "READONLY")
+}
+
+// needsAnotherConnection reports whether a request has failed for want of a connection that works.
+func needsAnotherConnection(err error) bool {
+	return spoiledConnection(err) || noRoomInPool(err) || strings.HasPrefix(replyText(err), "ERR max number of clients")
 }
 
 func failedHandshake(err error) bool {

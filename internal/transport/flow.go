@@ -12,15 +12,31 @@ const (
 
 // A flowLimit is how many requests a lane may have in flight. Whatever is sent to a link or a server that is behind only
 // waits there, out of reach. In the lane it can still be called off, and then costs nothing. So the limit shrinks
-// when replies are slow, and grows while they are not. Times are on the lane's clock.
+// when the lane's own load makes replies slow, and grows while it does not. Times are on the lane's clock.
+//
+// A link that has become long or uneven is slow too, and there a smaller limit only adds a wait in the lane. That shows
+// in one of two ways: a load is slow although a larger one was quick, or a much smaller load is no quicker.
 type flowLimit struct {
 	size, least int
 	shrunkAt    time.Duration
+	// shrunkBy is the heaviest of the trips that have made the limit shrink since it was last whole.
+	shrunkBy trip
+	// clearAt is when the latest trip left that was not slow.
+	clearAt time.Duration
 
-	shortest, shortestBefore time.Duration // reply times; zero if there was none
-	spanEnds                 time.Duration
+	span, spanBefore spanRecord
+	spanEnds         time.Duration
 	// latest is the reply time of the trip that ended at latestAt. previous is that of one that was over when it left.
 	latest, previous, latestAt time.Duration
+}
+
+// A spanRecord is what the replies of some seconds have shown. A field is zero if there was no such reply.
+type spanRecord struct {
+	shortest time.Duration
+	// easyLoad is the most that was in flight with a trip that was quick.
+	easyLoad int
+	// latency is the longest reply time that the load does not explain.
+	latency time.Duration
 }
 
 func newFlowLimit(least int) flowLimit { return flowLimit{size: max(least, firstLimit), least: least} }
@@ -38,21 +54,62 @@ type trip struct {
 // after returns the limit once a trip is over.
 func (f flowLimit) after(t trip) flowLimit {
 	now := t.left + t.took
-	usual := shorter(f.shortest, f.shortestBefore)
+	usual := shorter(f.span.shortest, f.spanBefore.shortest)
+	isQuick := usual == 0 || t.took <= slowAfter(usual)
 	switch {
-	case usual > 0 && t.took > usual+usual/4+maxQueueing:
-		// Trips that were under way together tell of the same delay, and count once.
-		if t.left >= f.shrunkAt {
-			f.size = max(min(f.size, t.inFlight)/2, f.size/4, f.least)
-			f.shrunkAt = now
+	case !t.answered:
+	case isQuick:
+		f.span.easyLoad = max(f.span.easyLoad, t.inFlight)
+		// One stall must not pass for the link's latency for long.
+		f.span.latency -= f.span.latency / 32
+		f.spanBefore.latency -= f.spanBefore.latency / 32
+	case f.isLatency(t):
+		f.span.latency = max(f.span.latency, t.took)
+		if t.took >= f.shrunkBy.took*3/4 {
+			f.size = max(f.size, firstLimit) // shrinking has not made replies faster
 		}
+	}
+
+	isSlow := !isQuick && t.took > slowAfter(max(f.span.latency, f.spanBefore.latency))
+	if t.answered && !isSlow {
+		f.clearAt = max(f.clearAt, t.left)
+	}
+	switch {
+	case isSlow && t.left < f.clearAt:
+		// A queue would have held up the later trip too. This one may have had to connect first.
+	case isSlow:
+		f = f.shrunkAfter(t)
 	case t.answered && 2*t.inFlight >= f.size:
 		f.size = min(f.size+(t.size+1)/2, maxLimit)
 	case t.answered && f.hasShrunk():
 		f.size++ // it holds nobody back, so there is no hurry
 	}
+	if !f.hasShrunk() {
+		f.shrunkBy = trip{}
+	}
 	if t.answered {
 		f = f.noting(now, t.took)
+	}
+	return f
+}
+
+func slowAfter(usual time.Duration) time.Duration { return usual + usual/4 + maxQueueing }
+
+// isLatency takes a slow trip, and reports whether less load would not have made it quick.
+func (f flowLimit) isLatency(t trip) bool {
+	isLight := t.inFlight == 1 || t.inFlight <= max(f.span.easyLoad, f.spanBefore.easyLoad)/2
+	isNoQuicker := t.inFlight <= f.shrunkBy.inFlight/4 && t.took >= f.shrunkBy.took*3/4
+	return isLight || isNoQuicker
+}
+
+func (f flowLimit) shrunkAfter(t trip) flowLimit {
+	// Trips that were under way together tell of the same delay, and count once.
+	if t.left >= f.shrunkAt {
+		f.size = max(min(f.size, t.inFlight)/2, f.size/4, f.least)
+		f.shrunkAt = t.left + t.took
+	}
+	if t.answered && t.inFlight >= f.shrunkBy.inFlight {
+		f.shrunkBy = t
 	}
 	return f
 }
@@ -80,14 +137,14 @@ func (f flowLimit) afterPause() flowLimit {
 
 func (f flowLimit) noting(now, took time.Duration) flowLimit {
 	if now >= f.spanEnds {
-		f.shortestBefore, f.shortest = f.shortest, 0
+		f.spanBefore, f.span = f.span, spanRecord{}
 		f.spanEnds = now + usualSpan
 	}
 	if now-took >= f.latestAt {
 		f.previous = f.latest
 	}
 	f.latest, f.latestAt = took, now
-	f.shortest = shorter(f.shortest, max(took, 1))
+	f.span.shortest = shorter(f.span.shortest, max(took, 1))
 	return f
 }
 

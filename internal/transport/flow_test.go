@@ -16,6 +16,9 @@ func TestFlowLimitFollowsTheReplies(t *testing.T) {
 	slow := func(left time.Duration, inFlight int) trip {
 		return trip{size: 1, inFlight: inFlight, left: left, took: 200 * ms, answered: true}
 	}
+	under := func(inFlight int, left, took time.Duration) trip {
+		return trip{size: 1, inFlight: inFlight, left: left, took: took, answered: true}
+	}
 	for name, test := range map[string]struct {
 		least int
 		trips []trip
@@ -25,10 +28,15 @@ func TestFlowLimitFollowsTheReplies(t *testing.T) {
 		"much traffic":            {minLimit, []trip{{size: 128, inFlight: 256, took: 20 * ms, answered: true}}, firstLimit + 64},
 		"a distant server":        {minLimit, []trip{slow(0, 1), slow(time.Second, 1)}, firstLimit},
 		"a slow reply":            {minLimit, []trip{quick, slow(time.Second, 200)}, 100},
-		"one in little traffic":   {minLimit, []trip{quick, slow(time.Second, 1)}, firstLimit / 4},
+		"one in little traffic":   {minLimit, []trip{quick, slow(time.Second, 2)}, firstLimit / 4},
+		"one that was alone":      {minLimit, []trip{quick, slow(time.Second, 1), slow(time.Second, 200)}, firstLimit + 1},
+		"a larger load was quick": {minLimit, []trip{quick, under(100, time.Second, 20*ms), slow(time.Second, 40)}, firstLimit},
+		"a later one was quick":   {minLimit, []trip{quick, under(2, 1100*ms, 20*ms), slow(time.Second, 200)}, firstLimit},
+		"less load is no quicker": {minLimit, []trip{quick, slow(time.Second, 200), slow(2*time.Second, 100), slow(3*time.Second, 50)}, firstLimit},
+		"less load is quicker":    {minLimit, []trip{quick, under(200, 0, 800*ms), under(100, time.Second, 400*ms), slow(3*time.Second, 50)}, 25},
 		"two that were together":  {minLimit, []trip{quick, slow(time.Second, 200), slow(1100*ms, 200)}, 100},
 		"two in a row":            {minLimit, []trip{quick, slow(time.Second, 200), slow(2*time.Second, 100)}, 50},
-		"down to the least":       {minLimit, []trip{quick, slow(time.Second, 1), slow(2*time.Second, 1), slow(3*time.Second, 1), slow(4*time.Second, 1)}, minLimit},
+		"down to the least":       {minLimit, []trip{quick, slow(time.Second, 4), slow(2*time.Second, 4), slow(3*time.Second, 4), slow(4*time.Second, 4)}, minLimit},
 		"renewals":                {1024, []trip{quick, slow(time.Second, 1024)}, 1024},
 		"a timeout":               {minLimit, []trip{quick, {size: 1, inFlight: 200, left: time.Second, took: 3 * time.Second}}, 100},
 		"a refused connection":    {minLimit, []trip{{size: 1, inFlight: 1, took: 1}, slow(time.Second, 1)}, firstLimit},

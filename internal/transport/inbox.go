@@ -24,6 +24,8 @@ const (
 	deniedPause = 30 * time.Second
 	// maxDropPause is the longest pause after subscriptions that did not last.
 	maxDropPause = 5 * time.Second
+	// givenWayPause is the time for a request to take the connection that a subscription has given up.
+	givenWayPause = 500 * time.Millisecond
 	// shardSuffix ends the name of a channel that is also a shard channel.
 	shardSuffix = ":shard"
 )
@@ -44,6 +46,7 @@ type connection struct {
 	channel string
 	end     context.CancelFunc
 	proven  atomic.Bool // a message has arrived
+	gaveWay atomic.Bool // it was ended to make room for requests
 	since   time.Time   // when the server acknowledged it
 }
 
@@ -75,6 +78,16 @@ func (s Subscription) Drop() {
 	}
 }
 
+// giveWay ends the subscription for a while, and reports whether there was one.
+func (in *inbox) giveWay() bool {
+	c := in.live.Load()
+	if c != nil {
+		c.gaveWay.Store(true)
+		c.end()
+	}
+	return c != nil
+}
+
 func (in *inbox) open() {
 	if in.mail.open.Err() == nil && in.running.CompareAndSwap(false, true) {
 		in.mail.tasks.Go(in.run)
@@ -95,24 +108,28 @@ func (in *inbox) run() {
 	wasLive := in.live.Swap(nil) != nil
 
 	hasServed := c.proven.Load() || wasLive && time.Since(c.since) > quietLimit
-	if hasServed {
+	if hasServed && !c.gaveWay.Load() {
 		in.failures = 0
 	} else {
 		in.failures++
 		if wasLive {
 			in.mail.announceInboxChange() // so that the waiters poll meanwhile
 		}
-		_ = retry.Sleep(in.mail.open, pauseAfter(err, wasLive, in.failures)) // open does nothing after Close
+		pause := pauseAfter(err, wasLive, in.failures)
+		if c.gaveWay.Load() {
+			pause = givenWayPause
+		}
+		_ = retry.Sleep(in.mail.open, pause) // open does nothing after Close
 	}
 	in.running.Store(false)
 	in.mail.announceInboxChange()
 }
 
-// pauseAfter is short in an outage, so that holders hear again soon after it. It is longer where the server is there
-// and subscribing is no use: it is forbidden, or a proxy hangs up or takes it to another server.
+// pauseAfter is short in an outage or a change of password, so that holders hear again soon after it. It is longer
+// where the server is there and subscribing is no use: it is forbidden, or a proxy hangs up or takes it to another server.
 func pauseAfter(err error, wasLive bool, failures int) time.Duration {
 	switch {
-	case fromServer(err) && classify(err).Permanent:
+	case fromServer(err) && classify(err).Permanent && !classify(err).BadPassword:
 		return deniedPause
 	case wasLive || spoiledConnection(err):
 		return min(time.Duration(failures)*retry.Backoff(failures), maxDropPause)

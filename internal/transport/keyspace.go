@@ -69,8 +69,11 @@ func (k *keyspace) conclude(proven bool) {
 
 func (n *node) proveKeyspace() bool {
 	onCluster := n.address != ""
-	if onCluster && !mayWriteAcrossSlots(n.rdb.Info(background, "server").Val()) {
-		return false
+	if onCluster {
+		info, _ := read(background, n.connections, func(via commander) (string, error) { return via.Info(background, "server").Result() })
+		if !mayWriteAcrossSlots(info) {
+			return false
+		}
 	}
 	probes := n.probeKeys()
 	if probes == nil {
@@ -86,19 +89,21 @@ func (n *node) proveKeyspace() bool {
 		commands = append(commands, command)
 	}
 	failed := func(r Result) bool { return r.Fault != nil }
-	written := !slices.ContainsFunc(exchange{rdb: n.rdb}.run(commands), failed)
+	written := !slices.ContainsFunc(exchange{connections: n.connections}.run(commands), failed)
 	if written && onCluster {
 		// A hook that renames keys sees only those that are declared, as a lone call's are.
-		found := exchange{rdb: n.rdb}.run([]Command{{Script: findProbe, Keys: probes[:1]}})
+		found := exchange{connections: n.connections}.run([]Command{{Script: findProbe, Keys: probes[:1]}})
 		written = slices.Equal(found[0].Reply, []string{"1"})
 	}
 
-	pipe := n.rdb.Pipeline()
+	w := n.connections.borrow()
+	pipe := w.Pipeline()
 	deletions := make([]*redis.IntCmd, len(probes))
 	for i, probe := range probes {
 		deletions[i] = pipe.Del(background, probe)
 	}
-	_, _ = pipe.Exec(background) // each command has its own error
+	_, err := pipe.Exec(background) // each command has its own error
+	n.connections.giveBack(w, err)
 	missed := func(deletion *redis.IntCmd) bool { return deletion.Val() != 1 }
 	return written && !slices.ContainsFunc(deletions, missed)
 }

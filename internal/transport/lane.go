@@ -33,8 +33,10 @@ type laneConfig struct {
 	eagerSenders int
 	minLimit     int
 	// gathers is for jobs that are in no hurry. Other lanes never wait to fill a batch.
-	gathers     bool
-	connections permits
+	gathers bool
+	// permits, if set, ration the connections.
+	permits     permits
+	connections *connections
 }
 
 // A lane holds jobs, which senders take away in batches. A batch is whatever arrived while the senders were
@@ -47,14 +49,21 @@ type lane struct {
 	mu             sync.Mutex
 	urgent, others fifo
 	limit          flowLimit
-	underWay       []trip // those that count against the limit
-	inFlight       int    // their jobs
-	trips          int    // that have left
-	senders        int    // in all
-	loading        int    // senders that are about to take a batch
-	watching       bool   // a timer will call checkProgress
+	underWay       []carried // those that count against the limit
+	forsaken       []int     // the numbers of trips whose senders no longer count
+	inFlight       int       // their jobs
+	trips          int       // that have left
+	senders        int       // in all
+	loading        int       // senders that are about to take a batch
+	watching       bool      // a timer will call checkProgress
 	// These are on the lane's clock.
 	lastReply, lastDeparture, burstUntil time.Duration
+}
+
+// carried is a trip with its jobs.
+type carried struct {
+	trip
+	jobs []job
 }
 
 func newLane(c carrier, config laneConfig) *lane {
@@ -145,13 +154,15 @@ func (l *lane) runSender(gather bool) {
 	var batch []job
 	for more := true; more; {
 		// The connection comes first, so that a job can be called off for as long as it has none.
-		_ = l.connections.take(background)
+		hasPermit := l.permits != nil && l.connections.takePermit(l.permits)
 		var t trip
 		batch, t = l.load(batch[:0])
 		if len(batch) > 0 {
 			t.took, t.answered = l.carrier.carry(batch)
 		}
-		l.connections.giveBack()
+		if hasPermit {
+			l.permits.giveBack()
+		}
 		if len(batch) > 1 {
 			// The callers that have just been answered may have something for the next batch. Without this, many
 			// callers on different names get 0.90 to 0.93 times as many locks a second.
@@ -188,7 +199,7 @@ func (l *lane) load(batch []job) ([]job, trip) {
 	l.dispatch()
 	l.trips++
 	t := trip{number: l.trips, size: len(batch), inFlight: l.inFlight, left: l.lastDeparture}
-	l.underWay = append(l.underWay, t)
+	l.underWay = append(l.underWay, carried{t, batch})
 	return batch, t
 }
 
@@ -215,6 +226,10 @@ func (l *lane) moveHopefulTo(batch []job, count int) []job {
 func (l *lane) land(t trip) (more bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if i := slices.Index(l.forsaken, t.number); i >= 0 {
+		l.forsaken = slices.Delete(l.forsaken, i, i+1)
+		return false
+	}
 	l.stopCounting(t)
 	l.limit = l.limit.after(t)
 	if t.answered {
@@ -235,7 +250,7 @@ func (l *lane) land(t trip) (more bool) {
 // stopCounting takes a trip that is over off the limit. If it was answered, so it does those that had long been under
 // way when it left: they are on a dead connection, and must not hold up a lane that works. l.mu is held.
 func (l *lane) stopCounting(over trip) {
-	l.underWay = slices.DeleteFunc(l.underWay, func(t trip) bool {
+	l.underWay = slices.DeleteFunc(l.underWay, func(t carried) bool {
 		isOvertaken := over.answered && over.left-t.left >= stuckAfter
 		if t.number != over.number && !isOvertaken {
 			return false
@@ -243,6 +258,28 @@ func (l *lane) stopCounting(over trip) {
 		l.inFlight -= t.size
 		return true
 	})
+}
+
+// forsake is for the trips of some age, which are on dead connections. They make way for new senders, and say nothing
+// of the load. It returns those of their requests that want to know.
+func (l *lane) forsake(age time.Duration) (requests []Impatient) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	leftBy := l.clock() - age
+	for len(l.underWay) > 0 && l.underWay[0].left <= leftBy {
+		t := l.underWay[0]
+		l.underWay = slices.Delete(l.underWay, 0, 1)
+		l.forsaken = append(l.forsaken, t.number)
+		l.inFlight -= t.size
+		l.senders--
+		for _, j := range t.jobs {
+			if request, ok := j.request.(Impatient); ok {
+				requests = append(requests, request)
+			}
+		}
+	}
+	l.dispatch()
+	return requests
 }
 
 // checkProgress adds a sender if those under way are slow, and sheds old jobs if none is answered.

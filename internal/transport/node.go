@@ -2,6 +2,7 @@ package transport
 
 import (
 	"crypto/rand"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -16,12 +17,13 @@ const maxMerged = 128
 
 // A node is one primary. Each has lanes of its own, so that a dead one delays no other.
 type node struct {
-	transport *Transport
-	address   string // on a cluster
-	rdb       redis.UniversalClient
-	budget    budget
-	inbox     *inbox
-	keyspace  keyspace
+	transport   *Transport
+	address     string // on a cluster
+	rdb         redis.UniversalClient
+	connections *connections
+	budget      budget
+	inbox       *inbox
+	keyspace    keyspace
 
 	// plain is the lane of the zero Class, which has nearly all the traffic.
 	plain *lane
@@ -32,12 +34,27 @@ type node struct {
 func (t *Transport) newNode(rdb redis.UniversalClient, address string) *node {
 	n := &node{transport: t, address: address, rdb: rdb, budget: newBudget(rdb), lanes: make(map[Class]*lane)}
 	n.inbox = &inbox{node: n, mail: t.mail}
+	n.connections = newConnections(rdb, t.mail.open.Done())
+	n.connections.overtaken = n.forsake
+	n.connections.scarcity.giveWay = n.inbox.giveWay
 	n.plain = n.newLane(Class{})
 	return n
 }
 
+// forsake has every lane go on without the batches that have been under way for so long.
+func (n *node) forsake(age time.Duration) {
+	n.mu.Lock()
+	lanes := slices.AppendSeq([]*lane{n.plain}, maps.Values(n.lanes))
+	n.mu.Unlock()
+	for _, l := range lanes {
+		for _, request := range l.forsake(age) {
+			request.Overtaken()
+		}
+	}
+}
+
 func (n *node) newLane(class Class) *lane {
-	config := laneConfig{eagerSenders: 2, minLimit: minLimit, connections: n.budget.others}
+	config := laneConfig{eagerSenders: 2, minLimit: minLimit, permits: n.budget.others, connections: n.connections}
 	if class.Renewal {
 		// They give way to nothing: when replies are slow, it is the other lanes that hold back.
 		config = laneConfig{eagerSenders: 2, minLimit: maxSenders * maxMerged, gathers: true}
@@ -159,7 +176,11 @@ func (c nodeCarrier) roundTrip(merged []mergedJobs, alone []job) (Route, []Resul
 	for _, m := range merged {
 		commands = append(commands, m.Command)
 	}
-	return route, exchange{rdb: c.rdb, replicas: c.replicas}.run(commands)
+	via := exchange{connections: c.connections, replicas: c.replicas}
+	if len(alone) == 1 && len(merged) == 0 {
+		via.caller = callerOf(alone[0].request)
+	}
+	return route, via.run(commands)
 }
 
 // finishAll hands out the results of a round trip, and returns the jobs that have yet to run.

@@ -19,6 +19,12 @@ type Page struct {
 // ScanKeys yields the keys of a Redis type, such as "zset", that match the glob, from every primary of rdb. A key may
 // come twice. An error is the last that it yields, and the end of ctx gives one at once.
 func ScanKeys(ctx context.Context, rdb redis.UniversalClient, keyType, glob string) iter.Seq2[Page, error] {
+	closed := make(chan struct{})
+	close(closed) // so that no spare connection outlasts its call
+	return scanKeys(ctx, rdb, keyType, glob, func(primary redis.UniversalClient) *connections { return newConnections(primary, closed) })
+}
+
+func scanKeys(ctx context.Context, rdb redis.UniversalClient, keyType, glob string, connectionsOf func(redis.UniversalClient) *connections) iter.Seq2[Page, error] {
 	const pageSize = 1000
 	return func(yield func(Page, error) bool) {
 		primaries, err := retry.Interruptibly(ctx, func() ([]redis.UniversalClient, error) { return owners(ctx, rdb) })
@@ -27,9 +33,11 @@ func ScanKeys(ctx context.Context, rdb redis.UniversalClient, keyType, glob stri
 			return
 		}
 		for _, primary := range primaries {
+			connections := connectionsOf(primary)
 			for cursor, more := uint64(0), true; more; more = cursor != 0 {
-				scan, err := retry.Interruptibly(ctx, func() (*redis.ScanCmd, error) {
-					scan := primary.ScanType(ctx, cursor, glob, pageSize, keyType)
+				from := cursor
+				scan, err := read(ctx, connections, func(via commander) (*redis.ScanCmd, error) {
+					scan := via.ScanType(ctx, from, glob, pageSize, keyType)
 					return scan, scan.Err()
 				})
 				if err != nil {
@@ -50,10 +58,12 @@ func ScanKeys(ctx context.Context, rdb redis.UniversalClient, keyType, glob stri
 // valuePrefix. A page may be empty, and a key may come twice. Only that much of each value is read.
 func (t *Transport) Scan(ctx context.Context, glob, valuePrefix string) iter.Seq2[[]string, *store.Fault] {
 	return func(yield func([]string, *store.Fault) bool) {
-		for page, err := range ScanKeys(ctx, t.rdb, "string", glob) {
+		for page, err := range scanKeys(ctx, t.rdb, "string", glob, t.connectionsOf) {
 			var keys []string
 			if err == nil {
-				keys, err = retry.Interruptibly(ctx, func() ([]string, error) { return withValuePrefix(ctx, page.Primary, page.Keys, valuePrefix) })
+				keys, err = read(ctx, t.connectionsOf(page.Primary), func(via commander) ([]string, error) {
+					return withValuePrefix(ctx, via, page.Keys, valuePrefix)
+				})
 			}
 			if err != nil {
 				yield(nil, classify(err))
@@ -66,8 +76,15 @@ func (t *Transport) Scan(ctx context.Context, glob, valuePrefix string) iter.Seq
 	}
 }
 
-func withValuePrefix(ctx context.Context, rdb redis.UniversalClient, keys []string, prefix string) ([]string, error) {
-	pipe := rdb.Pipeline()
+func (t *Transport) connectionsOf(primary redis.UniversalClient) *connections {
+	if t.only != nil {
+		return t.only.connections
+	}
+	return t.nodeFor(primary.(*redis.Client)).connections // as all of a cluster's are
+}
+
+func withValuePrefix(ctx context.Context, via commander, keys []string, prefix string) ([]string, error) {
+	pipe := via.Pipeline()
 	starts := make([]*redis.StringCmd, len(keys))
 	for i, key := range keys {
 		starts[i] = pipe.GetRange(ctx, key, 0, int64(len(prefix)-1))

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
 
@@ -39,29 +40,68 @@ const (
 )
 
 // Try watches the keys, checks their values, and sends the commands between MULTI and EXEC, all on one connection.
-func (t Transaction) Try(ctx context.Context, rdb redis.UniversalClient) (Outcome, *store.Fault) {
-	// A cluster client that has run out of redirects returns nil from Watch, and has not called the function.
-	// So this result stands unless something replaces it.
-	outcome := NotRun
-	fault := &store.Fault{Err: errors.New("the key's slot is moving: the nodes redirect to each other"), Fate: store.Answered, Migrating: true}
-	err := rdb.Watch(ctx, func(tx *redis.Tx) error {
-		outcome, fault = t.checkAndCommit(ctx, tx)
-		return nil
-	}, t.Keys...)
+func (t *Transport) Try(ctx context.Context, transaction Transaction) (Outcome, *store.Fault) {
+	n, err := t.nodeWith(ctx, transaction.Keys[0])
 	if err != nil {
-		fault = passingIfRedirected(classify(err))
+		return NotRun, classify(err)
 	}
-
-	if cluster, ok := rdb.(clusterClient); ok && fault != nil && !fault.Permanent {
+	outcome, fault := transaction.tryOn(ctx, t.rdb, n.connections)
+	if outcome == NotRun && errors.Is(fault, errPassedOver) {
+		outcome, fault = transaction.tryOn(ctx, t.rdb, n.connections)
+	}
+	if t.cluster != nil && fault != nil && !fault.Permanent {
 		// The new map of slots arrives in the background, and nothing says when. So a redirect is waited out like a
 		// migration, and does not use up the few tries that other faults get.
-		cluster.ReloadState(background)
+		t.cluster.ReloadState(background)
 		fault.Migrating = fault.Migrating || HasCode(fault, "MOVED")
 	}
 	return outcome, fault
 }
 
-func (t Transaction) checkAndCommit(ctx context.Context, tx *redis.Tx) (Outcome, *store.Fault) {
+// tryOn leaves a pooled connection behind if the pools become suspect before that has answered.
+func (t Transaction) tryOn(ctx context.Context, rdb redis.UniversalClient, c *connections) (Outcome, *store.Fault) {
+	w := c.borrow()
+	if w.spare != nil {
+		outcome, fault := t.checkAndCommit(ctx, w)
+		c.spares.giveBack(w.spare, outcome == Ran) // or else it may still be watching
+		return outcome, fault
+	}
+
+	// A cluster client that has run out of redirects returns nil from Watch, and has not called the function.
+	// So this result stands unless something replaces it.
+	outcome := NotRun
+	fault := &store.Fault{Err: errors.New("the key's slot is moving: the nodes redirect to each other"), Fate: store.Answered, Migrating: true}
+	var decided atomic.Bool // whether it runs on this connection
+	done := make(chan error, 1)
+	go func() {
+		err := rdb.Watch(ctx, func(tx *redis.Tx) error {
+			if !decided.Swap(true) {
+				outcome, fault = t.checkAndCommit(ctx, tx)
+			}
+			return nil
+		}, t.Keys...)
+		c.giveBack(w, err)
+		done <- err
+	}()
+	var err error
+	select {
+	case err = <-done:
+	case <-w.wait.Done():
+		if !decided.Swap(true) {
+			return NotRun, &store.Fault{Err: errPassedOver, Fate: store.NotSent}
+		}
+		err = <-done
+	}
+	if errors.Is(err, redis.ErrPoolExhausted) {
+		err = errors.Join(errPassedOver, err)
+	}
+	if err != nil {
+		return NotRun, passingIfRedirected(classify(err))
+	}
+	return outcome, fault
+}
+
+func (t Transaction) checkAndCommit(ctx context.Context, tx redis.Cmdable) (Outcome, *store.Fault) {
 	found, err := t.watchAndRead(ctx, tx)
 	if err != nil {
 		return NotRun, passingIfRedirected(classify(err))
@@ -77,7 +117,7 @@ func (t Transaction) checkAndCommit(ctx context.Context, tx *redis.Tx) (Outcome,
 
 // watchAndRead first tries an empty transaction, and so has to watch anew. Where MULTI is denied, the commands
 // that follow it would run at once, with no guard.
-func (t Transaction) watchAndRead(ctx context.Context, tx *redis.Tx) ([]any, error) {
+func (t Transaction) watchAndRead(ctx context.Context, tx redis.Cmdable) ([]any, error) {
 	watch := []any{"watch"}
 	for _, key := range t.Keys {
 		watch = append(watch, key)
@@ -101,7 +141,7 @@ func (witness) NoRetry() bool { return true }
 func (w witness) replied() bool { return w.Err() == nil && w.Val() == 1 }
 
 // commit says that the commands ran, or that they did not, only on Redis's own word.
-func (t Transaction) commit(ctx context.Context, tx *redis.Tx) (Outcome, *store.Fault) {
+func (t Transaction) commit(ctx context.Context, tx redis.Cmdable) (Outcome, *store.Fault) {
 	pipe := tx.TxPipeline()
 	first := witness{redis.NewIntCmd(ctx, "exists", t.Keys[0])}
 	_ = pipe.Process(ctx, first) // only queues

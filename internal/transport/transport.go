@@ -2,7 +2,7 @@
 // redirects, subscriptions, what an error means) and nothing of what the scripts mean.
 //
 // A request goes from this file to its node's lane (lane.go), where it waits for a sender. The sender takes a batch
-// to the node (node.go), which runs it on one connection (exchange.go).
+// to the node (node.go), which runs it on one connection (exchange.go) that works (connections.go).
 package transport
 
 import (
@@ -32,6 +32,12 @@ type Request interface {
 // A Perishable request is of no use if it is answered after its deadline. The zero time is none.
 type Perishable interface {
 	Deadline() time.Time
+}
+
+// An Impatient request is told if it is most likely on a dead connection, while another would work. It still gets its
+// result, which may also come first.
+type Impatient interface {
+	Overtaken()
 }
 
 // A Call is a request that takes its own result, for a sender that does not wait.
@@ -100,6 +106,7 @@ type Transport struct {
 	mail      *mail
 	only      *node         // nil on a cluster
 	cluster   clusterClient // nil otherwise
+	redirects *connections  // the cluster client's own
 	routing   *lane         // of the requests whose node is not known yet
 	// mapped says that go-redis has a map of the slots, and from then on finds a key's node without I/O.
 	mapped  atomic.Bool
@@ -117,6 +124,7 @@ func New(rdb redis.UniversalClient, namespace string, merge Merger, tasks *tasks
 	t := &Transport{rdb: rdb, namespace: namespace, merge: merge, mail: newMail(tasks)}
 	if cluster, ok := rdb.(clusterClient); ok {
 		t.cluster = cluster
+		t.redirects = newConnections(cluster, nil)
 		t.slotted.Store(true)
 		t.nodes.Store(&map[*redis.Client]*node{})
 		t.routing = newLane(router{t}, laneConfig{eagerSenders: 1, minLimit: maxLimit})
@@ -199,16 +207,24 @@ func (t *Transport) LastReply(key string) time.Time {
 	return time.Time{}
 }
 
-// TakeConnection is for a transaction on key, which holds a connection of the Redis client's pool for several round
-// trips. It waits in turn until one is to spare, or ctx ends.
+// nodeWith may have to ask the cluster which node has key.
+func (t *Transport) nodeWith(ctx context.Context, key string) (*node, error) {
+	if t.only != nil {
+		return t.only, nil
+	}
+	primary, err := t.cluster.MasterForKey(ctx, key)
+	if err != nil {
+		return nil, err
+	}
+	return t.nodeFor(primary), nil
+}
+
+// TakeConnection is for a transaction on key, which holds a connection for several round trips. It waits in turn until
+// one is to spare, or ctx ends.
 func (t *Transport) TakeConnection(ctx context.Context, key string) (giveBack func(), err error) {
-	n := t.only
-	if n == nil {
-		primary, err := t.cluster.MasterForKey(ctx, key)
-		if err != nil {
-			return nil, err
-		}
-		n = t.nodeFor(primary)
+	n, err := t.nodeWith(ctx, key)
+	if err != nil {
+		return nil, err
 	}
 	return n.budget.takeForTransaction(ctx)
 }

@@ -61,6 +61,7 @@ func (r *Room) Wait(ctx context.Context, plan Plan, began time.Time, onWait func
 	r.Tasks.Begin()
 	defer r.Tasks.End()
 	plan.Request.Deadline = plan.deadline(ctx, began)
+	plan.Request.Caller = ctx
 	w := waiter{room: r, plan: plan, claim: r.Store.Open(plan.Request), began: began, news: newNews(plan.takesHandOff())}
 	defer func() { // onWait and the plan's Limit are the user's, and may panic
 		if w.Claim == nil {
@@ -110,7 +111,7 @@ func (w *waiter) run(ctx context.Context, onWait func(*store.Refusal)) {
 // behind; on a bad one the undoing goes on without the caller.
 const undoWait = 50 * time.Millisecond
 
-// Undo ends claims under which no work was done. If that fails, their places and grants expire.
+// Undo ends claims under which no work was done. If that fails, it goes on in the background.
 func (r *Room) Undo(claims ...store.Claim) {
 	var undoing tasks.Group
 	for _, claim := range claims {

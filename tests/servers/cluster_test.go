@@ -296,3 +296,15 @@ func TestAClusterNodeThatIsDownDelaysNoOther(t *testing.T) {
 	defer mu.Unlock()
 	must(t, errors.Join(faults...))
 }
+
+func TestClusterThatAnnouncesNoHost(t *testing.T) {
+	t.Parallel()
+	if err := testenv.NewServer(t).Client().ConfigSet(t.Context(), "cluster-preferred-endpoint-type", "ip").Err(); err != nil {
+		t.Skip("this server always announces a host:", err)
+	}
+	cluster := testenv.NewCluster(t, "--cluster-preferred-endpoint-type", "unknown-endpoint")
+	locks := newLocks(t, cluster.Client(), holdfast.WithTTL(longTTL))
+	lease := hold(t, locks, "{cart}lock")
+	cluster.BeginMigration("{cart}").Finish()
+	checkLeaseWorks(t, locks, lease, "{cart}count")
+}

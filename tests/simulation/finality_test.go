@@ -296,10 +296,10 @@ func TestResumeRefusesAGrantWhoseReleaseMayYetTakeEffect(t *testing.T) {
 		token := lease.Token()
 		lift := h.onEveryLink(func(link *testenv.Proxy) *testenv.Rule { return link.Reject(testenv.Script, "LOADING now") })
 		w.wantError(lease.Release(w.Context()), holdfast.ErrUnavailable, "job")
-		lift()
 		w.pass(5 * time.Second)
+		lift()
 
-		// Shutdown would free the lock under the new lease.
+		// The release goes on, and would free the lock under the new lease.
 		resumed, err := h.Resume(w.Context(), "job", token)
 		if err == nil {
 			resumed.Detach()

@@ -66,7 +66,7 @@ func TestLeaseRenewsEveryThirdOfItsTTLUntilItsMaximumHold(t *testing.T) {
 func TestLeaseCountsFromWhenItsRequestWasSent(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		h := w.newHost(holdfast.WithTTL(ttl))
-		time.AfterFunc(3*time.Second, h.link.HoldReplies(testenv.Script).Lift)
+		time.AfterFunc(3*time.Second, h.link.HoldReplies(nil).Lift)
 		lease := w.acquire(h, "job").succeeded(w)
 		h.link.BlackHole()
 		<-lease.Context().Done()
@@ -290,11 +290,10 @@ func TestRenewalThatGetsNoConnectionIsReported(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		h, events := w.newObservedHost()
 		lease := w.hold(h, "job", holdfast.WithTTL(3*time.Second))
-		for range h.rdb.Options().PoolSize {
-			go h.rdb.BLPop(w.Context(), 10*time.Second, "nothing")
-		}
+		h.link.Refuse().MayMiss()
+		w.fillPools(h.rdb, 10*time.Second)
 		<-lease.Context().Done()
-		w.wantError(lease.Err(), holdfast.ErrLost, "no renewal was answered")
+		w.wantError(lease.Err(), holdfast.ErrLost, "renewal failed")
 		if len(events.timesOf(holdfast.EventRenewFailed)) == 0 {
 			w.Error("no event told of the renewals")
 		}

@@ -46,11 +46,11 @@ func (w *world) newMergingHost(opts ...holdfast.ClientOption) *host {
 // newClientWithTwoConnections returns a client that has one for renewals, and one for all else.
 func (w *world) newClientWithTwoConnections(h *host) *holdfast.Client {
 	options := h.link.Options()
-	options.PoolSize = 2
+	options.PoolSize, options.PipelinePoolSize = 2, -1
 	options.ReadTimeout = time.Minute
 	rdb := redis.NewClient(options)
 	w.Cleanup(func() { _ = rdb.Close() })
-	locks, err := holdfast.New(rdb)
+	locks, err := holdfast.New(struct{ *redis.Client }{rdb}) // a wrapper gets no spare connections
 	w.must(err)
 	w.Cleanup(func() { _ = locks.Close() })
 	w.must(locks.Do(w.Context(), "warm", nothing))

@@ -19,6 +19,8 @@ type program struct {
 	shaky [hostCount]bool
 	// A calm program has no fault on any link. In the others, steps bring some on at their own moments.
 	calm bool
+	// A troubled program is calm but for troubles with its connections, which must cost it nothing.
+	troubled bool
 	// restarts and setnx add a goroutine that restarts servers, and a SETNX client.
 	restarts, setnx bool
 	// A few programs run beside a fleet or a burst, and are shorter.
@@ -199,6 +201,8 @@ func drawProgram(seed uint64) *program {
 	case 5, 28:
 		p.burst, p.length, steps = drawBurst(d), ttl, fewSteps
 		p.calm = true
+	case 2, 3, 17, 19, 22:
+		p.troubled, p.calm = true, true
 	}
 	if p.quorum {
 		steps = fewSteps
@@ -208,7 +212,7 @@ func drawProgram(seed uint64) *program {
 		p.observers[i] = pick(d, noObserver, noObserver, noObserver, quickObserver, slowObserver, slowObserver, logObserver)
 		p.shaky[i] = long && !p.calm && d.oneIn(3)
 	}
-	p.restarts = long && p.recovery && d.oneIn(2)
+	p.restarts = long && !p.troubled && p.recovery && d.oneIn(2)
 	p.setnx = long && !p.recovery && !p.quorum && d.oneIn(2) // it knows nothing of either
 
 	a := newAuthor(p, d)

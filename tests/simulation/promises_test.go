@@ -44,13 +44,15 @@ func TestPromisesHoldUnderSeededFaults(t *testing.T) {
 	}
 	for seed := first; seed <= last; seed++ {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			t.Parallel()
 			defer func() {
 				if t.Failed() {
 					t.Logf("repeat with -sim.seed %d", seed)
 				}
 			}()
 			p, servers := drawProgram(seed), 1
+			if !p.troubled { // see world.fillsPools
+				t.Parallel()
+			}
 			if p.quorum {
 				servers = 3
 			}
@@ -105,6 +107,9 @@ func play(w *world, p *program, strikes *testenv.Tally) {
 	endAudit()
 	w.pass(time.Second)
 	r.judge(slices.Concat(promises, contracts, habits))
+	if p.troubled {
+		r.judge(troubleRules)
+	}
 	r.checkAftermath()
 }
 
@@ -121,6 +126,8 @@ func (r *run) startFaults() {
 	for i, h := range r.hosts {
 		if d := r.dice.fork(); r.shaky[i] {
 			r.goroutines.Go(func() { r.breakLinks(h, d) })
+		} else if r.troubled {
+			r.goroutines.Go(func() { r.troubleConnections(h, d) })
 		}
 	}
 	if d := r.dice.fork(); r.restarts {

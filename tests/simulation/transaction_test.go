@@ -228,7 +228,7 @@ func TestTransactionLeavesItsTurnWhenItsLeaseOrContextEnds(t *testing.T) {
 		brief, err := locks.Acquire(w.Context(), "brief", holdfast.WithMaxHold(2*time.Second))
 		w.must(err)
 
-		stuck := h.link.HoldRequests(testenv.First(1, testenv.Command("watch")))
+		stuck := h.link.HoldRequests(testenv.First(1, testenv.Command("mget")))
 		first := start(w, func() (struct{}, error) { return struct{}{}, countOnce(w, slow) })
 		ctx, cancel := context.WithTimeout(w.Context(), time.Second)
 		defer cancel()

@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"net"
+	"runtime"
 	"runtime/debug"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -34,6 +36,11 @@ type world struct {
 	answered func()
 	// readTimeout is that of the hosts to come. Zero is go-redis's default.
 	readTimeout time.Duration
+	// changeOptions, if set, has the last word on their Redis clients.
+	changeOptions func(*redis.Options)
+	// fillsPools must be set if anybody may wait for a pool's connection, and the test must not be parallel. go-redis
+	// keeps the timers of those waits in one sync.Pool, and a timer that gets into another world crashes the process.
+	fillsPools atomic.Bool
 }
 
 // A host is a client with its own link to each server.
@@ -49,8 +56,15 @@ type host struct {
 
 // simulate also fails if a goroutine outlives the clients.
 func simulate(t *testing.T, servers int, test func(*world)) {
+	w := new(world)
+	defer func() {
+		if w.fillsPools.Load() {
+			runtime.GC() // twice empties a sync.Pool
+			runtime.GC()
+		}
+	}()
 	testenv.OnVirtualTime(t, func(t *testing.T) {
-		w := &world{T: t, began: time.Now()}
+		w.T, w.began = t, time.Now()
 		// The clock stops when the test returns, and what is being resent needs it to give up.
 		t.Cleanup(func() { time.Sleep(time.Minute) })
 		for range servers {
@@ -78,6 +92,9 @@ func (w *world) newHost(opts ...holdfast.ClientOption) *host {
 		h.links = append(h.links, link)
 		options := link.Options()
 		options.ReadTimeout = w.readTimeout
+		if w.changeOptions != nil {
+			w.changeOptions(options)
+		}
 		rdb := redis.NewClient(options)
 		w.Cleanup(func() { _ = rdb.Close() })
 		h.rdbs = append(h.rdbs, rdb)
