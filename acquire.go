@@ -107,6 +107,9 @@ func (a *acquisition) run() (*Lease, error) {
 	}
 	plan := a.settings.plan(key)
 	plan.Request.Nested = a.holdsItself && a.client.isNested(a.ctx, a.name)
+	if plan.Request.Nested && a.settings.shared {
+		plan.Outer = a.client.outerShare(a.ctx, a.name)
+	}
 	outcome := a.client.room.Wait(a.ctx, plan, a.began, a.announceWait)
 	return a.conclude(key, &outcome)
 }

@@ -1,7 +1,11 @@
 package holdfast
 
 import (
+	"cmp"
 	"context"
+	"log/slog"
+	"sync/atomic"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -23,6 +27,8 @@ type Client struct {
 	rdb redis.UniversalClient
 	// plain are the settings of a call with no options. Leases share them, so they never change.
 	plain *settings
+	// explainedUntil is the end of the last recovery window that the client has logged, in Unix nanoseconds.
+	explainedUntil atomic.Int64
 }
 
 // New returns a client for the locks on rdb: a single server, a Sentinel group or a cluster. It does no I/O.
@@ -43,8 +49,7 @@ func New(rdb redis.UniversalClient, opts ...ClientOption) (*Client, error) {
 // It does no I/O, so it can tell that a server is named twice only by its address.
 //
 // A quorum has exclusive locks only, and no queue: waiters poll, in no order. Other modes, [Client.Once] and
-// [WithReplicas] give [errors.ErrUnsupported]. Without [WithRecovery], a server that restarts must either have
-// kept its data (appendfsync always) or stay down for the longest TTL in use.
+// [WithReplicas] give [errors.ErrUnsupported].
 func NewQuorum(servers []redis.UniversalClient, opts ...ClientOption) (*Client, error) {
 	c, err := newClient(opts)
 	if err != nil {
@@ -68,16 +73,12 @@ func newClient(opts []ClientOption) (*Client, error) {
 }
 
 func (c *Client) storeConfig() protocol.Config {
-	config := protocol.Config{Prefix: c.prefix, Tasks: &c.tasks}
-	if c.recovery != nil {
-		config.Recovery = *c.recovery
-	}
-	return config
+	return protocol.Config{Prefix: c.prefix, Recovery: c.recovery, Tasks: &c.tasks}
 }
 
 // checked returns the client if its defaults would do for a call.
 func (c *Client) checked() (*Client, error) {
-	c.room = waiting.Room{Store: c.store, Tasks: &c.tasks, Closed: c.open.Done(), Leftovers: &c.leftovers}
+	c.room = waiting.Room{Store: c.store, Tasks: &c.tasks, Closed: c.open.Done(), Leftovers: &c.leftovers, OnWindow: c.explainWindow}
 	plain := c.defaults
 	if err := c.configure(&plain, nil); err != nil {
 		return nil, err
@@ -114,4 +115,14 @@ func (c *Client) exclusiveSettings(call string, fn func(context.Context, *Lease)
 		return nil, invalid(call + " is for exclusive locks only")
 	}
 	return &s, c.configure(&s, nil)
+}
+
+// explainWindow says why calls wait, once for each recovery window.
+func (c *Client) explainWindow(left time.Duration) {
+	const slack = time.Second // for a reply that is slow, or a window that another client has begun anew
+	now, until := time.Now(), c.explainedUntil.Load()
+	isNew := now.UnixNano() > until
+	if c.explainedUntil.CompareAndSwap(until, max(until, now.Add(left+slack).UnixNano())) && isNew {
+		cmp.Or(c.logger, slog.Default()).Warn("holdfast: waiting, since the server is recovering ("+whyRecovering+")", "left", rounded(left))
+	}
 }

@@ -2,6 +2,7 @@ package holdfast
 
 import (
 	"fmt"
+	"log/slog"
 	"strings"
 	"time"
 
@@ -43,13 +44,16 @@ func (o commonOption) applyToClient(c *config) { o(&c.defaults) }
 // A config is what the options of [New] have set. It does not change after that.
 type config struct {
 	prefix, suffix string
-	recovery       *time.Duration
-	defaults       settings
-	observers      observers
+	// recovery is the window, or zero if that is off. One that the user has chosen also bounds every TTL.
+	recovery  time.Duration
+	boundsTTL bool
+	logger    *slog.Logger // nil unless the user has given one
+	defaults  settings
+	observers observers
 }
 
 func newConfig(opts []ClientOption) (config, error) {
-	c := config{defaults: defaultSettings()}
+	c := config{defaults: defaultSettings(), recovery: store.DefaultRecovery}
 	for _, opt := range opts {
 		if opt == nil {
 			return c, errNilOption
@@ -59,11 +63,11 @@ func newConfig(opts []ClientOption) (config, error) {
 	if strings.Contains(c.prefix, protocol.Reserved) || strings.Contains(c.suffix, protocol.Reserved) {
 		return c, invalid(fmt.Sprintf("a prefix or suffix may not contain %q", protocol.Reserved))
 	}
-	if c.recovery != nil && (*c.recovery < store.MinTTL || *c.recovery > store.MaxSpan) {
-		return c, invalid(fmt.Sprintf("the recovery window is %s, and must be from 100ms to 30 days", *c.recovery))
+	if c.recovery != 0 && (c.recovery < store.MinTTL || c.recovery > store.MaxSpan) {
+		return c, invalid(fmt.Sprintf("the recovery window is %s, and must be zero, or from 100ms to 30 days", c.recovery))
 	}
-	if c.recovery != nil && !c.defaults.hasTTL {
-		c.defaults.ttl = min(store.DefaultTTL, *c.recovery)
+	if c.boundsTTL && !c.defaults.hasTTL {
+		c.defaults.ttl = min(store.DefaultTTL, c.recovery)
 	}
 	return c, nil
 }
@@ -79,8 +83,8 @@ func (c *config) apply(s *settings, opts []Option) error {
 	if err := s.complete(); err != nil {
 		return err
 	}
-	if c.recovery != nil && s.ttl > *c.recovery {
-		return invalid(fmt.Sprintf("the TTL is %s, and may not be above the recovery window of %s", s.ttl, *c.recovery))
+	if c.boundsTTL && s.ttl > c.recovery {
+		return invalid(fmt.Sprintf("the TTL is %s, and may not be above the recovery window of %s", s.ttl, c.recovery))
 	}
 	return nil
 }

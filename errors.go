@@ -32,8 +32,8 @@ var (
 	// ErrRejected says that trying again will not help: a wrong password, a missing permission, a full server,
 	// a key of another type. It matches ErrUnavailable too.
 	ErrRejected = newError("the server rejected the request", ErrUnavailable)
-	// ErrRecovering says that the server has just started or been promoted, and grants nothing new until the window
-	// of [WithRecovery] is over. The error says how long that is. It matches ErrUnavailable too.
+	// ErrRecovering says that the server has just started or may have lost locks, and grants nothing new until the
+	// window of [WithRecovery] is over. The error says how long that is. It matches ErrUnavailable too.
 	ErrRecovering = newError("the server is recovering", ErrUnavailable)
 	// ErrInDoubt says that a transaction of [Lease.TxPipelined] may have run, so that repeating it could apply it
 	// twice. It matches ErrUnavailable too.
@@ -144,8 +144,10 @@ func goneError(name string) error {
 	return lost(name, "its key expired, was deleted or was taken over")
 }
 
+const whyRecovering = "it has just started or may have lost locks; in tests, use WithRecovery(0) or HOLDFAST_RECOVERY=0"
+
 func recovering(action, name string, left time.Duration) error {
-	text := fmt.Sprintf("cannot %s %q: the server is recovering from a restart or failover for %s more", action, name, rounded(left))
+	text := fmt.Sprintf("cannot %s %q: the server is recovering for %s more (%s)", action, name, rounded(left), whyRecovering)
 	return newError(text, ErrRecovering, &store.Fault{Err: ErrRecovering, Fate: store.Answered, Recovering: left})
 }
 

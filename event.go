@@ -23,7 +23,7 @@ type EventKind string
 // A call that acquires reports EventWaiting at most once, and then EventGranted or EventGaveUp.
 // A granted lease reports its renewals, and then EventReleased, or else EventLost and EventStopped.
 const (
-	// EventWaiting: the caller waits. Err is a [*LockedError] or, under [WithRecovery], may be [ErrRecovering].
+	// EventWaiting: the caller waits. Err is a [*LockedError] or [ErrRecovering].
 	EventWaiting EventKind = "waiting"
 	// EventGranted: the caller has the lock.
 	EventGranted EventKind = "granted"

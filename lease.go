@@ -28,12 +28,13 @@ type Lease struct {
 	eventID   uint64
 	outOfTurn bool // see isNested
 	limit     int  // of a semaphore, as it was granted
-	// shared says that the grant may have other handles: this one was resumed, or its token has been handed out.
-	shared  atomic.Bool
-	parent  context.Context // for its values
-	alone   [1]*Lease       // itself, for what takes a list of leases
-	ctxOnce sync.Once
-	ctx     context.Context // made when it is first asked for
+	resumed   bool // it was made from a token
+	// tokenOut says that its token has been handed out, and sibling that this client has made another handle of it.
+	tokenOut, sibling atomic.Bool
+	parent            context.Context // for its values
+	alone             [1]*Lease       // itself, for what takes a list of leases
+	ctxOnce           sync.Once
+	ctx               context.Context // made when it is first asked for
 
 	// mu guards the fields below. It is never held during I/O or an event, so nothing can delay the end.
 	mu    sync.Mutex
@@ -118,7 +119,7 @@ func (l *Lease) Mode() Mode { return l.settings.mode() }
 // Token returns shell-safe text that identifies this grant to [Client.Resume] and [Client.Release].
 // While an exclusive lock is held it is the key's exact value.
 func (l *Lease) Token() string {
-	l.shared.Store(true)
+	l.tokenOut.Store(true)
 	return protocol.FormatToken(l.token)
 }
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/holdfast-go/holdfast/internal/store"
+	"github.com/holdfast-go/holdfast/internal/waiting"
 )
 
 // What happens when a caller asks for a lock that its context says it holds.
@@ -71,3 +72,24 @@ func (c *Client) isNested(ctx context.Context, name string) bool {
 	}
 	return false
 }
+
+// outerShare returns the caller's own lease on a read lock, if it has one.
+func (c *Client) outerShare(ctx context.Context, name string) waiting.Share {
+	for lease := range carried(ctx, name) {
+		if lease.owner == c && lease.Mode() == ModeShared {
+			return outerShare{lease}
+		}
+	}
+	return nil
+}
+
+type outerShare struct{ lease *Lease }
+
+func (s outerShare) ID() string {
+	if s.lease.Err() != nil {
+		return ""
+	}
+	return s.lease.token.ID
+}
+
+func (s outerShare) Restore() { s.lease.nudge() }

@@ -138,24 +138,29 @@ func WithSuffix(suffix string) ClientOption {
 	return clientOption(func(c *config) { c.suffix = suffix })
 }
 
-// WithRecovery keeps a lock to one holder when the server restarts or fails over. For window (100 ms to 30 days)
-// after a server has started or been promoted, it grants nothing new, while the holders that are alive put their
-// locks back by renewing. [Client.Acquire] waits for that, and a call that may not wait gets [ErrRecovering].
+// WithRecovery sets the window that keeps a lock to one holder when the server loses data: to a restart, a failover,
+// a flush or an eviction. For that long the server grants nothing new, while the holders that are alive put their
+// locks back. [Client.Acquire] waits for that, and a call that may not wait gets [ErrRecovering].
 //
-// No TTL may be above the window. Every client of a name needs the option, with the same window, and the server
-// must let scripts call INFO. It does not cover deletion or eviction, nor a deposed primary that still takes
-// writes: that needs [WithReplicas]. It is off by default, since a new server looks like a restarted one.
+// The default is 20 s, and allows any TTL. A window that is given here is from 100 ms to 30 days, and no TTL may be
+// above it. All clients of a prefix need the same window.
+//
+// Zero turns the protection off. That is for tests on a server that has just been started or flushed, which nothing
+// can tell from one that has lost its locks. Package holdfasttest and miniredis never have a window.
 func WithRecovery(window time.Duration) ClientOption {
-	return clientOption(func(c *config) { c.recovery = &window })
+	return clientOption(func(c *config) { c.recovery, c.boundsTTL = window, window != 0 })
 }
 
-// WithLogger logs as warnings faults, losses and a caller that waits for its own lock,
-// restored leases at info level, and the other events at debug level. The default is silence.
+// WithLogger logs as warnings faults, losses and a caller that waits for its own lock, restored leases at info
+// level, and the other events at debug level. The default is silence, but for one warning to [slog.Default] when
+// a call waits for a recovery window.
 func WithLogger(logger *slog.Logger) ClientOption {
-	if logger == nil {
-		return WithObserver(nil)
-	}
-	return WithObserver(func(event Event) { logEvent(logger, event) })
+	return clientOption(func(c *config) {
+		if logger != nil {
+			c.logger = logger
+			c.observers = append(c.observers, func(event Event) { logEvent(logger, event) })
+		}
+	})
 }
 
 // WithObserver calls observe for every [Event]. It is called from many goroutines, and holds up the call that

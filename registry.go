@@ -52,7 +52,7 @@ func (r *registry) track(lease *Lease) bool {
 	}
 	handles := r.leases[lease.token.ID]
 	for _, other := range handles {
-		other.shared.Store(true) // however its token came to be known
+		other.sibling.Store(true) // however its token came to be known
 	}
 	if handles == nil {
 		r.leases[lease.token.ID] = lease.alone[:]
@@ -113,7 +113,7 @@ func (r *registry) handlesOf(grant leftover.Grant) (handles []*Lease) {
 // endGrant tells the server of a release, by [store.Claim.End]. The grant's other handles on this client end first, and
 // so does one that is resumed meanwhile.
 func (r *registry) endGrant(claim store.Claim, grant leftover.Grant, ending store.Ending) (store.Standing, *store.Fault) {
-	if ending.Shared {
+	if ending.Handles != store.OneHandle {
 		r.endHandles(grant)
 		defer r.endHandles(grant)
 	}

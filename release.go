@@ -39,7 +39,7 @@ func (l *Lease) Release(ctx context.Context) error {
 		l.end(ErrReleased)
 	}
 	valid := !errors.Is(l.cause, ErrLost) && !validity.Reached(now, l.clock.Expiry)
-	ending := store.Ending{Token: l.token, Valid: valid, Shared: l.shared.Load(), Succeeded: l.release.succeeded, Caller: ctx}
+	ending := store.Ending{Token: l.token, Valid: valid, Handles: l.handles(), Succeeded: l.release.succeeded, Caller: ctx}
 	l.clock = l.clock.Freed(now)
 	l.state = releasing
 	l.mu.Unlock()
@@ -53,6 +53,16 @@ func (l *Lease) Release(ctx context.Context) error {
 		l.emit(EventReleased, err)
 	}
 	return err
+}
+
+func (l *Lease) handles() store.Handles {
+	switch {
+	case l.resumed, l.sibling.Load():
+		return store.SeveralHandles
+	case l.tokenOut.Load():
+		return store.TokenHandedOut
+	}
+	return store.OneHandle
 }
 
 // finishRelease takes in what came of telling the server, and returns the release's result.

@@ -19,6 +19,9 @@ type renewals struct {
 	notBefore time.Time
 	fault     *store.Fault // of the last, if it failed
 
+	// lookedAt is when the latest check that the server confirmed was sent.
+	lookedAt time.Time
+
 	listens bool
 	// nudges counts the times that the lease may have missed a notice, and checked those that a confirmation has followed.
 	nudges, checked int
@@ -107,14 +110,28 @@ func (l *Lease) renewNow(ctx context.Context, other *settings) error {
 }
 
 // renewalDue is from when the lease needs a confirmation, or zero if it needs none. l.mu is held.
-func (l *Lease) renewalDue() time.Time {
-	switch {
-	case l.renewals.checked < l.renewals.nudges:
+func (l *Lease) renewalDue() (due time.Time) {
+	if l.renewals.checked < l.renewals.nudges {
 		return l.granted
-	case l.settings.autoRenew:
-		return l.clock.RenewalDue()
 	}
-	return time.Time{}
+	if l.settings.autoRenew {
+		due = l.clock.RenewalDue()
+	}
+	if window := l.config.recovery; window > 0 {
+		// However long its TTL, it must find out within a window that its grant is missing.
+		look := later(l.clock.Confirmed, l.renewals.lookedAt).Add(window / 3)
+		if due.IsZero() || look.Before(due) {
+			return look
+		}
+	}
+	return due
+}
+
+func later(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
 }
 
 // nextRenewal is when the timer sends one, or zero for never. l.mu is held.
@@ -176,7 +193,10 @@ func (l *Lease) planRenewal() *renewal {
 func (r *renewal) send(callerWaits func() bool, done func(*store.Fault)) {
 	l := r.lease
 	l.mu.Lock()
-	request := store.Renewal{Token: l.token, TTL: l.clock.Covering(time.Now(), r.ttl), Replicas: l.settings.replicas, ValidUntil: l.clock.End(), Caller: r.caller}
+	request := store.Renewal{
+		Token: l.token, TTL: l.clock.Covering(time.Now(), r.ttl), Replicas: l.settings.replicas,
+		ValidUntil: l.clock.End(), Resumed: l.resumed, Caller: r.caller,
+	}
 	l.mu.Unlock()
 	request.Wanted = func() bool { return r.depart(callerWaits) }
 	l.claim.Renew(request, func(standing store.Standing, fault *store.Fault) {
@@ -246,6 +266,7 @@ func (l *Lease) confirm(r *renewal) (moved bool) {
 		l.clock = l.clock.Renewed(r.sent, r.ttl)
 		all.fault = nil
 	}
+	all.lookedAt = later(all.lookedAt, r.sent)
 	all.checked = max(all.checked, r.nudges)
 	if !all.latest.awaitsAnswer() || !hasCome(l.renewalDue()) {
 		all.notBefore = time.Time{}

@@ -20,7 +20,7 @@ import (
 // lease on it. The TTL is the token's, unless opts give another. It returns [ErrLost] if the token is not the holder's.
 //
 // A token may be long dead, so it never restores a lock that a server has lost. While a server recovers, Resume
-// gives [ErrRecovering] whether or not the lock is there.
+// keeps the lock from expiring if it is there, and waits as [Client.Acquire] does. If it may not, it gives [ErrRecovering].
 //
 // Handles that share a token are one holder. When one releases, the others on the same client are lost at once, and
 // those on other clients when they next renew. A release that has failed may yet take effect, so after one the same
@@ -50,7 +50,7 @@ func (c *Client) Resume(ctx context.Context, name, token string, opts ...Option)
 
 	a := acquisition{client: c, ctx: ctx, name: name, settings: &s, began: time.Now()}
 	if parsed.Share {
-		if err := a.learnShare(parsed); err != nil {
+		if err := a.outlastWindow(func() error { return a.learnShare(parsed) }); err != nil {
 			return nil, a.giveUp(err)
 		}
 	}
@@ -66,8 +66,10 @@ func (a *acquisition) resume(key string, token store.Token) (*Lease, error) {
 	if err := c.checkNotBeingReleased(a.name, token); err != nil {
 		return nil, a.giveUp(err)
 	}
-	var err error
-	grant.Sent, err = a.renewToken(grant.Claim, token)
+	err := a.outlastWindow(func() (err error) {
+		grant.Sent, err = a.renewToken(grant.Claim, token)
+		return err
+	})
 	if err != nil {
 		return nil, a.giveUp(err)
 	}
@@ -77,7 +79,7 @@ func (a *acquisition) resume(key string, token store.Token) (*Lease, error) {
 	}
 
 	lease := a.newLease(key, &grant)
-	lease.shared.Store(true)
+	lease.resumed = true
 	if err := a.grant(lease); err != nil {
 		return nil, err
 	}
@@ -91,6 +93,25 @@ func (a *acquisition) resume(key string, token store.Token) (*Lease, error) {
 		}
 	}
 	return lease, nil
+}
+
+// outlastWindow repeats a try for as long as the server recovers and the caller waits.
+func (a *acquisition) outlastWindow(try func() error) error {
+	const gap = 250 * time.Millisecond
+	for {
+		err := try()
+		left := a.settings.wait - time.Since(a.began)
+		var fault *store.Fault
+		if !errors.As(err, &fault) || fault.Recovering == 0 || left <= 0 {
+			return err
+		}
+		a.client.explainWindow(fault.Recovering)
+		if ended := retry.Sleep(a.ctx, min(left, gap, fault.Recovering)); ended != nil {
+			return fmt.Errorf("%w: %w", err, ended)
+		} else if a.client.isClosed() {
+			return ErrClosed
+		}
+	}
 }
 
 func (c *Client) checkNotBeingReleased(name string, token store.Token) error {
@@ -131,7 +152,7 @@ func (a *acquisition) renewToken(claim store.Claim, token store.Token) (time.Tim
 	s := a.settings
 	got, _, fault := retry.Do(a.ctx, retry.Briefly, func(try *retry.Try[confirmation]) {
 		sent := time.Now()
-		renewal := store.Renewal{Token: token, TTL: s.ttl, Replicas: s.replicas, Wanted: try.Depart}
+		renewal := store.Renewal{Token: token, TTL: s.ttl, Replicas: s.replicas, Resumed: true, Wanted: try.Depart}
 		claim.Renew(renewal, func(standing store.Standing, fault *store.Fault) {
 			if err := validity.CheckFresh(sent, time.Now(), s.ttl, s.grace); standing == store.Held && err != nil {
 				fault = &store.Fault{Err: err}
@@ -166,7 +187,7 @@ func (c *Client) Release(ctx context.Context, name, token string) error {
 	if !isOwn {
 		claim = c.store.Attach(parsed.ID, store.Request{Key: key})
 	}
-	standing, fault := c.endGrant(claim, grant, store.Ending{Token: parsed, Shared: true, Caller: ctx})
+	standing, fault := c.endGrant(claim, grant, store.Ending{Token: parsed, Handles: store.SeveralHandles, Caller: ctx})
 	if !isOwn {
 		c.leftovers.Remove(grant) // Shutdown does not answer for it
 	}

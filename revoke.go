@@ -17,7 +17,7 @@ import (
 // A holder whose client has the same prefix, and may subscribe, hears within about a second. Any other finds out
 // when it next renews.
 //
-// While the server recovers, a holder may be missing from it. Unless Revoke has found an exclusive one, it then
+// While the server recovers, a holder may be missing from it. Revoke then
 // revokes those that are there and gives [ErrRecovering].
 func (c *Client) Revoke(ctx context.Context, name string) error {
 	_, err := c.RevokeHolders(ctx, name, Revocation{})
@@ -84,8 +84,7 @@ func (c *Client) RevokeHolders(ctx context.Context, name string, r Revocation) (
 		return nil, failed("revoke", name, fault)
 	}
 	c.evictOwnHandles(name, eviction)
-	foundAll := r.Fence != 0 || len(holders) > 0 && holders[0].Mode == store.Exclusive
-	if snapshot.Recovering > 0 && !foundAll {
+	if snapshot.Recovering > 0 && r.Fence == 0 { // even an exclusive holder may be an old one, back with old data
 		return holdersOf(holders), recovering("revoke every holder of", name, snapshot.Recovering)
 	}
 	return holdersOf(holders), nil

@@ -12,7 +12,6 @@ import (
 
 	"github.com/holdfast-go/holdfast"
 	"github.com/holdfast-go/holdfast/internal/embedded"
-	"github.com/holdfast-go/holdfast/internal/store"
 )
 
 // Locks is a client with a server of its own. Give Client to the code under test.
@@ -36,7 +35,6 @@ func New(t testing.TB, opts ...holdfast.ClientOption) *Locks {
 		t.Fatalf("holdfasttest: cannot start the server: %v", err)
 	}
 	t.Cleanup(server.Close)
-	server.SeemStarted(2 * store.MaxSpan) // or a client with recovery would first wait for its window
 	rdb := redis.NewClient(&redis.Options{Addr: server.Addr()})
 	t.Cleanup(func() { _ = rdb.Close() })
 

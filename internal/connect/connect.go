@@ -145,7 +145,7 @@ func (b *Backend) NewLocks(opts ...holdfast.ClientOption) (*holdfast.Client, err
 
 // NewLocksWithoutRecovery is for a trial that a recovery window would hold up.
 func (b *Backend) NewLocksWithoutRecovery(opts ...holdfast.ClientOption) (*holdfast.Client, error) {
-	opts = append(opts, holdfast.WithPrefix(b.Prefix), holdfast.WithSuffix(b.Suffix))
+	opts = append([]holdfast.ClientOption{holdfast.WithRecovery(0), holdfast.WithPrefix(b.Prefix), holdfast.WithSuffix(b.Suffix)}, opts...)
 	if b.Quorum {
 		return holdfast.NewQuorum(b.Clients, opts...)
 	}

@@ -46,12 +46,12 @@ func Start(addr string) (*Server, error) {
 
 func (s *Server) prepare() *Server {
 	s.ClockTTL(true)
-	s.SeemStarted(0)
 	s.Server().SetPreHook(s.answerInfo)
 	return s
 }
 
-// SeemStarted makes the server pass for another, which started that long ago. It keeps its data.
+// SeemStarted makes the server pass for another, which started that long ago. It keeps its data. Until the
+// first call it passes for plain miniredis, which never has a recovery window.
 func (s *Server) SeemStarted(ago time.Duration) {
 	s.life.Store(&life{rand.Text(), time.Now().Add(-ago)})
 }
@@ -64,14 +64,19 @@ func (s *Server) Wipe() {
 
 // answerInfo adds what recovery reads, and miniredis lacks.
 func (s *Server) answerInfo(peer *server.Peer, command string, args ...string) (answered bool) {
-	if command != "INFO" || len(args) != 1 {
+	l := s.life.Load()
+	if l == nil || command != "INFO" || len(args) != 1 {
 		return false
 	}
-	switch l := s.life.Load(); strings.ToLower(args[0]) {
+	switch strings.ToLower(args[0]) {
 	case "server":
 		peer.WriteBulk(fmt.Sprintf("# Server\r\nrun_id:%s\r\nuptime_in_seconds:%d\r\n", l.id, time.Now().Unix()-l.began.Unix()))
 	case "replication":
 		peer.WriteBulk(fmt.Sprintf("# Replication\r\nrole:master\r\nmaster_replid:%s\r\n", l.id))
+	case "memory":
+		peer.WriteBulk("# Memory\r\nmaxmemory_policy:noeviction\r\n")
+	case "stats":
+		peer.WriteBulk("# Stats\r\nevicted_keys:0\r\n")
 	default:
 		return false
 	}

@@ -150,7 +150,7 @@ func TestRunThatLeftOnlyAMinimumHoldHasDied(t *testing.T) {
 func TestRunThatARecoveringServerLacksHasNotDiedYet(t *testing.T) {
 	r := newRig(t)
 	r.begin(time.Hour)
-	r.must(r.rdb.Del(t.Context(), "job").Err())
+	r.must(r.rdb.Del(t.Context(), "job", ":~hf:marker:0:0").Err())
 	r.locks = r.newLocks(r.rdb, holdfast.WithRecovery(time.Hour))
 	r.outcomesAre(Running)
 }

@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 	"time"
@@ -47,6 +48,7 @@ func (c *askCall) Depart(transport.Route) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.leaveLane()
+	c.flight.asks = true
 	return c.depart(&c.flight)
 }
 
@@ -91,10 +93,9 @@ func (c *askCall) Command(route transport.Route) transport.Command {
 		maxWaiters = strconv.Itoa(r.MaxWaiters)
 	}
 	c.sentWith = route.Inbox
-	primary, opens := c.server.epochArgs(route)
 	return transport.Command{Script: acquireScript, Keys: c.server.scriptKeys(r.Key, route.Slotted, keyCount), Args: []string{
-		primary, opens, c.id, formatTerms(r.Terms), millis(r.Terms.TTL), string(r.Mode), strconv.Itoa(r.Permits), strconv.Itoa(c.ask.Limit),
-		number, route.Inbox.Channel, yesOrNo(!route.Inbox.Proven), yesOrNo(r.Nested), headStart, maxWaiters, window, awaitedRun,
+		c.server.recoveryArg(route, false), c.id, formatTerms(r.Terms), millis(r.Terms.TTL), string(r.Mode), strconv.Itoa(r.Permits), strconv.Itoa(c.ask.Limit),
+		number, route.Inbox.Channel, yesOrNo(!route.Inbox.Proven), cmp.Or(c.ask.Beside, yesOrNo(r.Nested)), headStart, maxWaiters, window, awaitedRun,
 	}}
 }
 
@@ -134,6 +135,9 @@ func (c *askCall) report(result transport.Result) {
 	}
 	c.mu.Unlock()
 
+	if answer.Fault == nil {
+		c.server.noteMarker(result, c.Key())
+	}
 	switch {
 	case !reply.lacksInbox:
 	case c.sentWith.Channel != "":
@@ -155,9 +159,10 @@ func parseAcquireReply(result transport.Result) (parsed acquireReply) {
 	switch reply := result.Reply; {
 	case result.Fault != nil:
 		parsed.Fault = result.Fault
-	case len(reply) == 2 && (reply[0] == "granted" || reply[0] == "jumped"):
+	case len(reply) == 2 && slices.Contains([]string{"granted", "jumped", "beside"}, reply[0]):
 		parsed.Verdict = store.Granted
-		parsed.OutOfTurn = reply[0] == "jumped"
+		parsed.OutOfTurn = reply[0] != "granted"
+		parsed.Beside = reply[0] == "beside"
 		parsed.Fence = parseInt(reply[1])
 	case len(reply) == 1 && reply[0] == "done":
 		parsed.Verdict = store.Done

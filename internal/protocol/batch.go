@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"slices"
 	"strconv"
 	"time"
 
@@ -33,12 +34,11 @@ type batchItem struct {
 }
 
 func (s *Server) mergeAcquiresAndReleases(route transport.Route, requests []transport.Request) transport.Merged {
-	primary, opens := s.epochArgs(route)
 	members := make([]int, 0, len(requests))
 	items := make([]batchItem, 0, len(requests))
 	var terms termsText
 	for i, request := range requests {
-		if ask, ok := request.(*askCall); ok && ask.isPlain() && isOpen(opens) {
+		if ask, ok := request.(*askCall); ok && ask.isPlain() {
 			arg := ask.id
 			if terms.set(ask.request.Terms) {
 				arg += ":" + terms.text
@@ -60,7 +60,7 @@ func (s *Server) mergeAcquiresAndReleases(route transport.Route, requests []tran
 		return transport.Merged{}
 	}
 
-	header := []string{primary, opens, strconv.Itoa(acquires)}
+	header := []string{s.recoveryArg(route, true), strconv.Itoa(acquires)}
 	merged := transport.Merged{Members: members}
 	if route.Slotted {
 		merged.Command = s.clusterBatch(header, items, acquires)
@@ -86,12 +86,12 @@ func (t *termsText) set(terms store.Terms) (changed bool) {
 }
 
 func (s *Server) batch(header []string, items []batchItem) transport.Command {
-	keys := make([]string, 1+2*len(items))
+	keys := make([]string, 2+2*len(items))
 	args := append(make([]string, 0, len(header)+len(items)), header...)
-	keys[0] = s.fence
+	keys[0], keys[1] = s.fence, s.marker
 	for i, item := range items {
-		keys[1+i] = item.claim.Key()
-		keys[1+len(items)+i] = item.claim.places
+		keys[2+i] = item.claim.Key()
+		keys[2+len(items)+i] = item.claim.places
 		args = append(args, item.arg)
 	}
 	return transport.Command{Script: batchScript, Keys: keys, Args: args}
@@ -131,70 +131,49 @@ func splitBatchReply(reply []string, count, acquires int, give func(int, []strin
 	}
 }
 
-// mergeRenewals takes the plain renewals or those that restore, whichever come first.
+// mergeRenewals takes those of exclusive leases, unless a handle has to leave word of itself.
 func (s *Server) mergeRenewals(route transport.Route, requests []transport.Request) transport.Merged {
 	var members []int
-	var renewals []*renewCall
-	for i, request := range requests {
-		renewal, ok := request.(*renewCall)
-		if !ok || renewal.Token.Share || renewal.needsEpoch() {
-			continue
-		}
-		if len(renewals) == 0 || renewal.restoring == renewals[0].restoring {
-			members = append(members, i)
-			renewals = append(renewals, renewal)
-		}
-	}
-	if len(members) < 2 {
-		return transport.Merged{}
-	}
-
-	command := renewBatch(renewals)
-	if renewals[0].restoring {
-		command = s.restoreBatch(route, renewals, command)
-	}
-	if route.Slotted {
-		command.Args = append(command.Args, command.Keys...)
-		command.Keys = nil
-	}
-	return transport.Merged{Command: command, Members: members, Split: splitRenewalReply}
-}
-
-func renewBatch(renewals []*renewCall) transport.Command {
-	command := transport.Command{Script: renewBatchScript}
+	var locks, sideKeys, args []string
 	var terms termsText
 	var lastTTL time.Duration
-	for _, renewal := range renewals {
+	restores := s.isRestoring()
+	for i, request := range requests {
+		renewal, ok := request.(*renewCall)
+		if !ok || renewal.Token.Share || renewal.keyCount != 0 || renewal.resumedFor() > 0 {
+			continue
+		}
 		var ttl string
 		if renewal.TTL != lastTTL {
 			lastTTL = renewal.TTL
 			ttl = millis(lastTTL)
 		}
 		terms.set(renewal.Token.Terms)
-		command.Keys = append(command.Keys, renewal.Key())
-		command.Args = append(command.Args, formatTokenWith(renewal.Token, terms.text), ttl)
+		key := renewal.Key()
+		members = append(members, i)
+		locks = append(locks, key)
+		args = append(args, formatTokenWith(renewal.Token, terms.text), ttl)
+		if restores {
+			sideKeys = append(sideKeys, SideKey(key, "requests"), SideKey(key, "ended"), s.fenceKey(key, route.Slotted))
+		}
 	}
-	return command
+	if len(members) < 2 {
+		return transport.Merged{}
+	}
+
+	header := []string{s.recoveryArg(route, true), strconv.Itoa(len(members))}
+	command := transport.Command{Script: renewBatchScript, Args: slices.Concat(header, args, locks, sideKeys)}
+	if !route.Slotted {
+		command.Keys = slices.Concat([]string{s.marker}, locks, sideKeys)
+		command.Args = command.Args[:len(header)+len(args)]
+	}
+	return transport.Merged{Command: command, Members: members, Split: splitRenewalReply}
 }
 
-// restoreBatch adds to the command that would only renew.
-func (s *Server) restoreBatch(route transport.Route, renewals []*renewCall, renew transport.Command) transport.Command {
-	keys := renew.Keys
-	var greatestFence int64
-	for _, renewal := range renewals {
-		keys = append(keys, SideKey(renewal.Key(), "ended"))
-		greatestFence = max(greatestFence, renewal.Token.Fence)
-	}
-	if route.Slotted {
-		for _, renewal := range renewals {
-			keys = append(keys, s.fenceKey(renewal.Key(), true))
-		}
-	} else {
-		keys = append(keys, s.fence)
-	}
-	primary, opens := s.epochArgs(route)
-	header := []string{primary, opens, strconv.Itoa(len(renewals)), strconv.FormatInt(greatestFence, 10)}
-	return transport.Command{Script: restoreBatchScript, Keys: keys, Args: append(header, renew.Args...)}
+// isRestoring reports whether grants have been missing just now. Only then are the keys that put them back worth sending.
+func (s *Server) isRestoring() bool {
+	at := s.restoredAt.Load()
+	return at != nil && time.Since(*at) < 2*time.Second
 }
 
 func splitRenewalReply(reply []string, give func(int, []string)) {

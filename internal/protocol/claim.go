@@ -32,13 +32,11 @@ type Claim struct {
 	state claimState
 	trace trace
 	// inFlight counts the requests that can take the lock, have departed and have no outcome yet.
-	inFlight int
-	settled  chan struct{} // made by End if there are any, and closed when there are none
+	inFlight, asksInFlight int
+	settled                chan struct{} // made by End if there are any, and closed when there are none
 	// takes counts the outcomes that show a grant or a place, and fence is that of the latest grant.
-	takes int
-	fence int64
-	// restores says that a request has gone out that puts the grant back where it is missing.
-	restores    bool
+	takes       int
+	fence       int64
 	releaseSent bool
 	// Unless a request is in flight, or one of the renewals that renewing counts, the server has nothing after goneBy.
 	renewing int
@@ -124,7 +122,10 @@ func (c *Claim) mayLastFor(ttl time.Duration, from time.Time) {
 }
 
 // A flight is the part of a request that can take the lock. The claim's mutex guards it.
-type flight struct{ departed bool }
+type flight struct {
+	departed bool
+	asks     bool // it can make a new grant, and not only put the old one back
+}
 
 // depart counts a request as in flight, however often it is sent. It reports false if the claim has ended.
 // c.mu is held.
@@ -133,12 +134,15 @@ func (c *Claim) depart(f *flight) bool {
 		return false
 	}
 	if !f.departed {
-		if c.inFlight > 0 {
+		if c.asksInFlight > 0 {
 			// Of two requests that are out at once, the slower may take the lock anew after the lease has been lost.
 			c.trace = unknownTrace
 		}
 		f.departed = true
 		c.inFlight++
+		if f.asks {
+			c.asksInFlight++
+		}
 	}
 	return true
 }
@@ -155,6 +159,9 @@ func (c *Claim) settle(f *flight, result transport.Result, took bool) {
 		c.takes++
 	}
 	c.inFlight--
+	if f.asks {
+		c.asksInFlight--
+	}
 	if c.inFlight == 0 && c.settled != nil {
 		close(c.settled)
 	}

@@ -18,16 +18,16 @@ func TestDemotedPrimaryGivesNoVerdictOnAMissingGrant(t *testing.T) {
 	mustSucceed(t, err)
 	mustSucceed(t, rdb.Do(t.Context(), "replicaof", host, port).Err())
 
-	keys := []string{"a", "b", "c", "d", "e", "f", "g", "h", "i"} // as many as any script takes
+	keys := []string{"a", "b", "c", "d", "e", "f", "g", "h", "i", "j"} // as many as any script takes
 	for name, call := range map[string]struct {
 		source string
 		args   []string
 	}{
-		"restore":           {restoreScript.Source(), []string{"", "", "ID", "1", "1000", "1000:0:me", "exclusive", "1", "0"}},
-		"adopt":             {adoptScript.Source(), []string{"ID", "1", "1000:0:me", ""}},
-		"release":           {releaseScript.Source(), []string{"", "", "", "ID", "1", "1", "", "", ""}},
-		"release_migrating": {releaseMigratingScript.Source(), []string{"ID", "1", "1"}},
-		"evict":             {evictScript.Source(), []string{"", "", "channel", "revoke", "", "", "ID:1"}},
+		"renew":             {renewScript.Source(), []string{"", "ID", "1", "1000", "", "1000:0:me", "exclusive", "1", "0"}},
+		"adopt":             {adoptScript.Source(), []string{"", "ID", "1", "1000:0:me", ""}},
+		"release":           {releaseScript.Source(), []string{"", "", "ID", "1", "1", "", "", "", ""}},
+		"release_migrating": {releaseMigratingScript.Source(), []string{"", "ID", "1", "1"}},
+		"evict":             {evictScript.Source(), []string{"", "channel", "revoke", "", "", "ID:1"}},
 		"touch":             {touchScript.Source(), []string{"token"}},
 	} {
 		reply, err := rdb.Eval(t.Context(), call.source, keys, append(call.args, "stamp")).Result()

@@ -49,26 +49,30 @@ func (k sideKeys) write(name *strings.Builder, kind string) {
 }
 
 // keyKinds are the kinds of a lock's keys in the order of the scripts' KEYS, which start with the lock key.
-var keyKinds = [...]string{"", "places", "fence", "queue", "requests", "holders", "shares", "done", "ended"}
+var keyKinds = [...]string{"", "holders", "shares", "marker", "fence", "places", "queue", "requests", "done", "ended"}
 
 // How many of those a script is given.
 const (
-	usualKeys  = 7
-	withRecord = 8 // of a run-once job
-	allKeys    = len(keyKinds)
+	exclusiveKeys = 1 // that an exclusive grant has
+	shareKeys     = 3
+	usualKeys     = 8
+	withRecord    = 9 // of a run-once job
+	allKeys       = len(keyKinds)
 )
 
 func (s *Server) scriptKeys(key string, slotted bool, count int) []string {
 	side := newSideKeys(key)
 	keys := make([]string, count)
 	var names strings.Builder // one allocation for them all
-	names.Grow((count - 2) * side.length("requests"))
+	names.Grow(max(count-3, 0) * side.length("requests"))
 	for i, kind := range keyKinds[:count] {
 		switch kind {
 		case "":
 			keys[i] = key
 		case "fence":
 			keys[i] = s.fenceKey(key, slotted)
+		case "marker":
+			keys[i] = s.markerKey(key, slotted)
 		default:
 			start := names.Len()
 			side.write(&names, kind)

@@ -31,7 +31,7 @@ func TestAllKeysOfALockShareItsSlotWhateverItsBraces(t *testing.T) {
 		prefix := text(random.IntN(4))
 		key := prefix + text(1+random.IntN(5))
 		want := rdb.ClusterKeySlot(t.Context(), key).Val()
-		for _, other := range (&Server{fence: prefix + Reserved + "fence"}).scriptKeys(key, true, usualKeys) {
+		for _, other := range (&Server{fence: prefix + Reserved + "fence", marker: prefix + Reserved + "marker:0:0", markerStem: prefix + Reserved + "marker:0:"}).scriptKeys(key, true, usualKeys) {
 			if got, err := rdb.ClusterKeySlot(t.Context(), other).Result(); err != nil || got != want || !strings.HasPrefix(other, prefix) {
 				t.Fatalf("%q is in slot %d, and %q in %d (%v)", key, want, other, got, err)
 			}
@@ -41,8 +41,8 @@ func TestAllKeysOfALockShareItsSlotWhateverItsBraces(t *testing.T) {
 
 // Releases share these keys, so a change here splits the queue between them.
 func TestKeyNamesAreStable(t *testing.T) {
-	server := &Server{fence: Reserved + "fence"}
-	want := []string{"s", "s:~hf:places:0t3", ":~hf:fence", "s:~hf:queue:1pH", "s:~hf:requests:4g4", "s:~hf:holders:6nQ", "s:~hf:shares:5O6"}
+	server := &Server{fence: Reserved + "fence", marker: Reserved + "marker:0:0"}
+	want := []string{"s", "s:~hf:holders:6nQ", "s:~hf:shares:5O6", ":~hf:marker:0:0", ":~hf:fence", "s:~hf:places:0t3", "s:~hf:queue:1pH", "s:~hf:requests:4g4"}
 	if got := server.scriptKeys("s", false, usualKeys); !slices.Equal(got, want) {
 		t.Errorf("got %q", got)
 	}

@@ -136,10 +136,8 @@ func (m *lockModel) release(token store.Token, barring bool) store.Standing {
 	defer m.promote(nil)
 	own, undo := m.grantOf(token.ID), token.Fence == 0
 	gone := own == nil || own.cooling || !undo && own.fence != token.Fence
-	if undo || gone {
-		m.leave(token.ID)
-		delete(m.barred, token.ID)
-	}
+	m.leave(token.ID)
+	delete(m.barred, token.ID)
 	if barring {
 		m.barred[token.ID] = m.now
 	}

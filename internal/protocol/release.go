@@ -96,8 +96,6 @@ type releaseCall struct {
 
 	// These are set when it departs.
 	barring bool
-	// endedFor is for how long the server is to refuse to put the grant back, if anything might ask it to.
-	endedFor time.Duration
 	// deletes is the fence of a grant that, if nobody waits, needs nothing but its key deleted. Otherwise it is zero.
 	deletes int64
 	// lockKeyOnly is set once the slot has turned out to be migrating.
@@ -116,12 +114,8 @@ func (c *releaseCall) Depart(route transport.Route) bool {
 	}
 	c.releaseSent = true
 	c.barring = c.trace == unknownTrace || c.inFlight > 0
-	if c.ending.Shared || c.barring && c.restores {
-		c.endedFor = c.server.endedFor()
-	}
-
 	token := &c.ending.Token
-	leavesSomething := token.Terms.MinHold > 0 || c.ending.Succeeded || c.endedFor > 0
+	leavesSomething := token.Terms.MinHold > 0 || c.ending.Succeeded || c.handles() != ""
 	switch {
 	case c.barring, c.lockKeyOnly, leavesSomething, token.Share:
 		c.deletes = 0
@@ -131,6 +125,17 @@ func (c *releaseCall) Depart(route transport.Route) bool {
 		c.deletes = c.fence
 	}
 	return true
+}
+
+// handles tells the script whether another handle might put the grant back.
+func (c *releaseCall) handles() string {
+	switch handles := c.ending.Handles; {
+	case handles == store.OneHandle, c.server.endedFor(0) == 0:
+		return ""
+	case handles == store.SeveralHandles, c.server.InQuorum: // whose other handle may have left word on other servers only
+		return "several"
+	}
+	return "unknown"
 }
 
 // deletedToken is for a call whose deletes is set.
@@ -148,8 +153,9 @@ func (c *releaseCall) Command(route transport.Route) transport.Command {
 		fence = strconv.FormatInt(ending.Token.Fence, 10)
 	}
 	worked := yesOrNo(ending.Worked())
+	recovery := c.server.recoveryArg(route, ending.Valid)
 	if c.lockKeyOnly {
-		return transport.Command{Script: releaseMigratingScript, Keys: []string{c.Key()}, Args: []string{c.id, fence, worked}}
+		return transport.Command{Script: releaseMigratingScript, Keys: []string{c.Key()}, Args: []string{recovery, c.id, fence, worked}}
 	}
 
 	keyCount := usualKeys
@@ -160,13 +166,10 @@ func (c *releaseCall) Command(route transport.Route) transport.Command {
 		keyCount = withRecord
 		window = millis(c.request.Window)
 	}
-	primary, opens := c.server.epochArgs(route)
-	args := []string{primary, opens, token, c.id, fence, worked, yesOrNo(c.barring), window, optionalMillis(c.endedFor)}
-	mayRestore := primary != "" && ending.Valid
-	if mayRestore || c.endedFor > 0 {
+	endedFor := optionalMillis(c.server.endedFor(ending.Token.Terms.TTL))
+	args := []string{recovery, token, c.id, fence, worked, yesOrNo(c.barring), window, endedFor, c.handles()}
+	if mayRestore := recovery != "" && ending.Valid; mayRestore {
 		keyCount = allKeys
-	}
-	if mayRestore {
 		args = append(args, c.describe(ending.Token)...)
 		args = append(args, strconv.FormatInt(ending.Token.Fence, 10))
 	}
@@ -189,12 +192,14 @@ func (c *releaseCall) finishSlowly(result transport.Result) {
 		// A script cannot have all of the lock's keys until the slot has moved, but it can free an exclusive lock.
 		c.lockKeyOnly = true
 		result = c.server.do(c).After(result)
-		if result.Fault == nil && (!c.ending.Worked() || c.endedFor > 0) {
+		if result.Fault == nil && (!c.ending.Worked() || c.endsForGood()) {
 			result.Fault = fault // a place or a share may be left, or the grant may be put back
 		}
 	}
 	c.report(result)
 }
+
+func (c *releaseCall) endsForGood() bool { return c.handles() == "several" }
 
 func (c *releaseCall) report(result transport.Result) {
 	standing, fault := parseStanding(result)

@@ -1,7 +1,7 @@
 package protocol
 
 import (
-	"slices"
+	"cmp"
 	"strconv"
 	"time"
 
@@ -10,8 +10,8 @@ import (
 	"github.com/holdfast-go/holdfast/internal/validity"
 )
 
-// Renew is part of [store.Claim]. Its script is lua/renew.lua, or lua/restore.lua where the grant may have to be put
-// back. Exclusive renewals that travel together try a batch script before either (batch.go).
+// Renew is part of [store.Claim]. Its script is lua/renew.lua. Exclusive renewals that travel together try a batch
+// script before that (batch.go).
 func (c *Claim) Renew(renewal store.Renewal, done func(store.Standing, *store.Fault)) {
 	c.server.transport.Send(&renewCall{Claim: c, Renewal: renewal, done: done})
 }
@@ -20,35 +20,30 @@ type renewCall struct {
 	*Claim
 	store.Renewal
 	done func(store.Standing, *store.Fault)
-	// restoring says that the call puts a missing grant back, and so can take the lock.
-	restoring bool
-	flight    flight
-	departed  bool
+	// keyCount is set once the slot has turned out to be migrating, and only the keys that the grant has can be named.
+	keyCount int
+	flight   flight
+	departed bool
 }
 
-// Class makes a resend urgent. After a restart, the first restore is what tells the client of the
-// window, and every renewal that leaves before it needs a goroutine and a second call.
 func (c *renewCall) Class() transport.Class {
 	return transport.Class{Renewal: true, Replicas: c.Replicas, Urgent: c.departed}
 }
 
-// mayRestore is false for a lease whose time has run out, and for a token without a lease, which may be long dead.
-func (c *renewCall) mayRestore() bool {
-	return c.server.Recovery > 0 && !c.ValidUntil.IsZero() && !validity.Reached(time.Now(), c.ValidUntil)
+func (c *renewCall) isFromLease() bool { return !c.ValidUntil.IsZero() }
+
+// resumedFor is for how long the server is to know that the grant has this handle beside its first.
+func (c *renewCall) resumedFor() time.Duration {
+	if !c.Resumed {
+		return 0
+	}
+	return c.server.endedFor(c.TTL)
 }
 
-// needsEpoch reports whether even a plain renewal has to look at the recovery window.
-func (c *renewCall) needsEpoch() bool { return c.server.Recovery > 0 && c.ValidUntil.IsZero() }
-
-func (c *renewCall) Depart(route transport.Route) bool {
-	if c.hasEnded() || c.Wanted != nil && !c.Wanted() {
-		return false
-	}
-	if !c.departed {
-		// In a window that the client knows of, the grant is likely to be missing, and asking first would cost a call.
-		c.restoring = c.mayRestore() && c.server.isRecovering(route)
-	}
-	if c.restoring && !c.mayRestore() {
+// Depart counts the call as one that can take the lock if it can put the grant back.
+func (c *renewCall) Depart(transport.Route) bool {
+	hasRunOut := c.isFromLease() && validity.Reached(time.Now(), c.ValidUntil)
+	if c.hasEnded() || hasRunOut || c.Wanted != nil && !c.Wanted() {
 		return false
 	}
 	c.mu.Lock()
@@ -57,46 +52,43 @@ func (c *renewCall) Depart(route transport.Route) bool {
 		c.departed = true
 		c.renewing++
 	}
-	c.restores = c.restores || c.restoring
-	return !c.restoring || c.depart(&c.flight)
+	restores := c.server.Recovery > 0 && c.isFromLease()
+	return !restores || c.depart(&c.flight)
 }
 
 func (c *renewCall) Command(route transport.Route) transport.Command {
-	var primary, opens string
-	if c.restoring || c.needsEpoch() {
-		primary, opens = c.server.epochArgs(route)
+	keyCount := c.keyCount
+	if keyCount == 0 && c.server.Recovery == 0 && c.resumedFor() == 0 {
+		keyCount = c.grantsKeys()
 	}
-	key := c.Key()
-	args := []string{primary, opens, c.id, strconv.FormatInt(c.Token.Fence, 10), millis(c.TTL)}
-	switch {
-	case c.restoring:
-		side := newSideKeys(key)
-		keys := []string{key, c.server.fenceKey(key, route.Slotted), side.of("holders"), side.of("shares"), side.of("ended")}
-		return transport.Command{Script: restoreScript, Keys: keys, Args: append(args, c.describe(c.Token)...)}
-	case c.Token.Share:
-		return transport.Command{Script: renewScript, Keys: []string{key, SideKey(key, "holders"), SideKey(key, "shares")}, Args: args}
+	args := []string{
+		c.server.recoveryArg(route, c.isFromLease()), c.id, strconv.FormatInt(c.Token.Fence, 10), millis(c.TTL), optionalMillis(c.resumedFor()),
 	}
-	return transport.Command{Script: renewScript, Keys: []string{key}, Args: args}
+	if c.isFromLease() {
+		args = append(args, c.describe(c.Token)...)
+	}
+	return transport.Command{Script: renewScript, Keys: c.server.scriptKeys(c.Key(), route.Slotted, cmp.Or(keyCount, allKeys)), Args: args}
+}
+
+func (c *renewCall) grantsKeys() int {
+	if c.Token.Share {
+		return shareKeys
+	}
+	return exclusiveKeys
 }
 
 func (c *renewCall) Finish(result transport.Result) {
-	if slices.Equal(result.Reply, replyHeld) || slices.Equal(result.Reply, replyRestored) {
+	if isUsual(result) {
 		c.report(result)
 	} else {
 		go c.finishSlowly(result)
 	}
 }
 
-// finishSlowly takes over from any other result than a confirmation.
 func (c *renewCall) finishSlowly(result transport.Result) {
 	result = c.server.followUp(c, result)
-	if c.restoring && result.Fault != nil && result.Fault.Migrating {
-		c.restoring = false // a plain renewal needs fewer keys
-		result = c.server.do(c).After(result)
-	}
-	if standing, _ := parseStanding(result); standing == store.Gone && !c.restoring && c.mayRestore() {
-		// The server may have restarted. If so it answers "stale", and Server.do learns its new window and asks again.
-		c.restoring = true
+	if result.Fault != nil && result.Fault.Migrating {
+		c.keyCount = c.grantsKeys()
 		result = c.server.do(c).After(result)
 	}
 	c.report(result)
@@ -113,6 +105,13 @@ func (c *renewCall) report(result transport.Result) {
 		c.mayLastFor(c.TTL, result.Ended)
 	}
 	c.mu.Unlock()
+	if standing == store.Restored {
+		at := result.Ended
+		c.server.restoredAt.Store(&at)
+	}
+	if fault == nil {
+		c.server.noteMarker(result, c.Key())
+	}
 	c.done(standing, fault)
 }
 
@@ -149,8 +148,8 @@ func (c *adoptCall) Depart(transport.Route) bool {
 func (c *adoptCall) Command(route transport.Route) transport.Command {
 	return transport.Command{
 		Script: adoptScript,
-		Keys:   []string{c.Key(), c.server.fenceKey(c.Key(), route.Slotted), SideKey(c.Key(), "requests"), SideKey(c.Key(), "ended")},
-		Args:   []string{c.id, strconv.FormatInt(c.token.Fence, 10), formatTerms(c.token.Terms), optionalMillis(c.ttl)},
+		Keys:   c.server.scriptKeys(c.Key(), route.Slotted, allKeys),
+		Args:   []string{c.server.recoveryArg(route, true), c.id, strconv.FormatInt(c.token.Fence, 10), formatTerms(c.token.Terms), optionalMillis(c.ttl)},
 	}
 }
 

@@ -11,6 +11,9 @@ import (
 	"fmt"
 	"iter"
 	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -25,7 +28,7 @@ import (
 type Config struct {
 	// Prefix starts every key.
 	Prefix string
-	// Recovery is how long a server grants nothing after it has started or been promoted. Zero turns that off.
+	// Recovery is how long a server grants nothing after it may have lost locks. Zero turns that off.
 	Recovery time.Duration
 	// InQuorum says that the server is one of several, whose clients put a missing grant back also without recovery.
 	InQuorum bool
@@ -36,11 +39,14 @@ type Config struct {
 // Server is a [store.Store].
 type Server struct {
 	Config
-	transport  *transport.Transport
-	opaque     bool
-	fence      string
-	slotFences slotFences
-	epochs     epochs
+	transport          *transport.Transport
+	opaque             bool
+	fence              string
+	slotFences         slotFences
+	marker, markerStem string
+	markers            sync.Map // nodeID to *markerView
+	// restoredAt is when a renewal last put a grant back.
+	restoredAt atomic.Pointer[time.Time]
 	pulse      retry.Pulse
 }
 
@@ -49,7 +55,12 @@ func NewServer(rdb redis.UniversalClient, config Config) (*Server, error) {
 	s := &Server{Config: config, opaque: transport.Opaque(rdb), fence: config.Prefix + Reserved + "fence"}
 	var err error
 	s.transport, err = transport.New(rdb, config.Prefix+Reserved, s.merge, config.Tasks)
-	return s, err
+	if err != nil {
+		return nil, err
+	}
+	s.markerStem = config.Prefix + Reserved + "marker:" + strconv.Itoa(transport.Database(rdb)) + ":"
+	s.marker = s.markerStem + "0"
+	return s, nil
 }
 
 // Check is part of [store.Store].
@@ -80,15 +91,19 @@ func (s *Server) do(request transport.Request) transport.Result {
 
 // isUsual reports whether a result is final as it is, so that followUp would do nothing.
 func isUsual(result transport.Result) bool {
-	return result.Fault == nil && !isStale(result) && !slices.Contains(result.Reply, "more")
+	return result.Fault == nil && !slices.Equal(result.Reply, replyUnmarked) && !slices.Contains(result.Reply, "more")
 }
 
 // followUp does whatever a request's first result calls for, and returns the final one. It blocks.
 func (s *Server) followUp(request transport.Request, result transport.Result) transport.Result {
-	result = s.resendWhileStale(request, result)
-	for result.Fault == nil && slices.Equal(result.Reply, []string{"more"}) {
-		// The script had no steps left before it could answer.
-		result = s.resendWhileStale(request, s.resend(request, result))
+	for {
+		if slices.Equal(result.Reply, replyUnmarked) { // also if replicas have not confirmed it
+			result = s.vouch(request, result)
+		}
+		if result.Fault != nil || !slices.Equal(result.Reply, []string{"more"}) {
+			break
+		}
+		result = s.resend(request, result) // the script had no steps left before it could answer
 	}
 	if last := len(result.Reply) - 1; last > 0 && result.Reply[last] == "more" {
 		// It has answered, and left work undone. If this client dies meanwhile, the next to ask for the lock carries on.
@@ -139,9 +154,8 @@ func (q query) Command(route transport.Route) transport.Command { return q.comma
 // queryOn calls a script with all of a lock's keys.
 func (s *Server) queryOn(key string, script *transport.Script, args []string) query {
 	return query{key: key, command: func(route transport.Route) transport.Command {
-		primary, opens := s.epochArgs(route)
 		keys := s.scriptKeys(key, route.Slotted, allKeys)
-		return transport.Command{Script: script, Keys: keys, Args: append([]string{primary, opens}, args...)}
+		return transport.Command{Script: script, Keys: keys, Args: append([]string{s.recoveryArg(route, false)}, args...)}
 	}}
 }
 

@@ -107,7 +107,7 @@ func (s *Server) Evict(ctx context.Context, eviction store.Eviction) *store.Faul
 		} else if left == 0 {
 			announcement = transport.Everybody + " " + keyMark(eviction.Key)
 		}
-		args := append([]string{s.transport.CommonChannel(), action, optionalMillis(s.endedFor()), announcement}, grants...)
+		args := append([]string{s.transport.CommonChannel(), action, optionalMillis(s.endedFor(0)), announcement}, grants...)
 		if _, fault := s.run(ctx, evictScript, eviction.Key, args...); fault != nil {
 			return fault
 		}

@@ -84,6 +84,8 @@ type Ask struct {
 	Limit int
 	// Admitted says that the caller has been in the queue, and is no newcomer even if its place has been lost.
 	Admitted bool
+	// Beside is the id of the caller's own valid share, if this is a nested request for a read lock.
+	Beside string
 }
 
 // Verdict is the kind of an Answer.
@@ -117,9 +119,11 @@ type Answer struct {
 	Fence  int64
 	// OutOfTurn says that a nested request may have been granted ahead of somebody.
 	OutOfTurn bool
-	Refusal   *Refusal
-	Fault     *Fault
-	Standing  Standing
+	// Beside says that it was granted in a recovery window, on the strength of [Ask.Beside].
+	Beside   bool
+	Refusal  *Refusal
+	Fault    *Fault
+	Standing Standing
 }
 
 // A Refusal says who is in the way, and what the caller can expect.
@@ -155,6 +159,8 @@ type Renewal struct {
 	// ValidUntil is the end of the lease, until which a recovering server may restore its grant. It is zero for
 	// a bare token, which may be long dead.
 	ValidUntil time.Time
+	// Resumed says that the handle was made from a token.
+	Resumed bool
 	// Wanted, if set, is asked when the renewal's turn to be sent has come, and may call it off. A quorum asks
 	// for each server.
 	Wanted func() bool
@@ -169,14 +175,24 @@ type Ending struct {
 	Token    Token
 	AnyFence bool
 	// Valid says that the lease had not run out, so that on a recovering server it is not lost if it is missing.
-	Valid bool
-	// Shared says that the grant may have other handles, which must not put it back.
-	Shared bool
+	Valid   bool
+	Handles Handles
 	// Succeeded records a successful run of the claim's run-once job.
 	Succeeded bool
 	// Caller is as in a [Request].
 	Caller context.Context
 }
+
+// Handles says whether a grant has others than the one that ends it. They must not put it back.
+type Handles uint8
+
+// What is known of them.
+const (
+	OneHandle Handles = iota
+	// TokenHandedOut says that the server knows: a handle that is made from a token leaves word there.
+	TokenHandedOut
+	SeveralHandles
+)
 
 // Worked reports whether the caller has held the lock, and is not just leaving.
 func (e *Ending) Worked() bool { return e.Token.ID != "" }

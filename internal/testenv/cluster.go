@@ -66,6 +66,9 @@ func newCluster(t T, shards, nodes int, args []string) *Cluster {
 		})
 	}
 	c.Settle()
+	for _, primary := range c.Nodes[:shards] {
+		primary.Age(usualPrefixes...)
+	}
 	return c
 }
 

@@ -30,8 +30,8 @@ type Server struct {
 	process *process
 }
 
-// NewServer starts an empty server with no persistence. The args are further command-line
-// configuration, such as "--maxmemory", "2mb".
+// NewServer starts a server with no persistence, which is empty but for what [Server.Age] writes. The args are further
+// command-line configuration, such as "--maxmemory", "2mb".
 func NewServer(t T, args ...string) *Server {
 	t.Helper()
 	return prepareServer(t).launch("", args)
@@ -81,6 +81,9 @@ func (s *Server) launch(config string, args []string) *Server {
 	}, args)
 	s.start()
 	s.t.Cleanup(s.Kill)
+	if isPlainPrimary := config == "" && !slices.Contains(args, "--cluster-enabled"); isPlainPrimary {
+		s.Age(usualPrefixes...)
+	}
 	return s
 }
 

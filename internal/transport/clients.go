@@ -43,6 +43,14 @@ func Opaque(rdb redis.UniversalClient) bool {
 	return true
 }
 
+// Database returns the number of rdb's database, or zero if it does not tell.
+func Database(rdb redis.UniversalClient) int {
+	if client, ok := rdb.(singleClient); ok {
+		return client.Options().DB
+	}
+	return 0
+}
+
 // Addresses returns the addresses that rdb was configured with, as far as it tells.
 func Addresses(rdb redis.UniversalClient) []string {
 	var addresses []string

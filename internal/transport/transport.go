@@ -199,6 +199,9 @@ func (t *Transport) knownNode(key string) *node {
 	return t.only
 }
 
+// IsSlotted reports whether all keys of one command must share a cluster slot.
+func (t *Transport) IsSlotted() bool { return t.slotted.Load() }
+
 // LastReply is when the node that has key last answered a request of the zero class, or the zero time.
 func (t *Transport) LastReply(key string) time.Time {
 	if n := t.knownNode(key); n != nil {

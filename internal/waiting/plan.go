@@ -35,9 +35,26 @@ type Plan struct {
 	Grace time.Duration
 	// Renews says that the lease will be renewed, so that a grant for less than the TTL will do.
 	Renews bool
+	// Outer is set for a read that is nested in the caller's own share of the same read lock.
+	Outer Share
 
 	// report, if set, is told of every refusal and fault.
 	report func(Outcome)
+}
+
+// A Share is a lease on a read lock. While it is valid no writer is, so a nested read need not wait for a recovery window.
+type Share interface {
+	// ID is empty once the lease has ended.
+	ID() string
+	// Restore has the lease put its grant back soon, if that is missing.
+	Restore()
+}
+
+func (p *Plan) beside() string {
+	if p.Outer == nil {
+		return ""
+	}
+	return p.Outer.ID()
 }
 
 // takesHandOff reports whether a notice is as good as a reply. It grants only what is left of a place, says

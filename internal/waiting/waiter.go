@@ -56,7 +56,7 @@ func (w *waiter) ask(now time.Time) {
 	w.Sent = now
 	w.due = now.Add(w.plan.patience(w.deadline().Sub(now), now.Sub(w.silentSince)))
 	w.wakeAt = w.nextWake()
-	ask := store.Ask{Limit: w.plan.limit(), Admitted: w.Refused}
+	ask := store.Ask{Limit: w.plan.limit(), Beside: w.plan.beside(), Admitted: w.Refused}
 	w.Limit = ask.Limit
 	ask.Number = w.news.expectNext()
 	w.claim.Ask(ask, w.news)
@@ -132,6 +132,9 @@ func (w *waiter) afterGrant(answer store.Answer, now time.Time) state {
 		// The limit has fallen since a hand-off that this request confirms.
 		return w.startOver(w.inOldPlace(now), "the semaphore was granted above its limit", now)
 	}
+	if answer.Beside && w.plan.beside() == "" {
+		return w.startOver(*request, "the outer lease ended while the server was recovering", now)
+	}
 	if err := validity.CheckFresh(w.Sent, now, request.Terms.TTL, w.plan.Grace); err != nil {
 		return w.afterFault(&store.Fault{Err: err, Fate: store.Answered}, now)
 	}
@@ -144,6 +147,13 @@ func (w *waiter) afterGrant(answer store.Answer, now time.Time) state {
 }
 
 func (w *waiter) afterRefusal(refusal *store.Refusal, now time.Time) state {
+	if refusal.Recovering && w.plan.beside() != "" {
+		w.plan.Outer.Restore()
+		w.Refusal, w.Fault = nil, &store.Fault{Err: errors.New("the server is recovering"), Fate: store.Answered, Recovering: refusal.Remaining}
+		w.failures++
+		w.due = now.Add(retry.Backoff(w.failures))
+		return backingOff
+	}
 	w.Refusal, w.RefusedAt = refusal, now
 	w.Fault, w.failures = nil, 0
 	w.Refused = true

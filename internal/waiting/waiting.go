@@ -25,6 +25,8 @@ type Room struct {
 	Closed <-chan struct{}
 	// Leftovers has each claim while it is being undone, and afterwards if that has failed.
 	Leftovers *leftover.Set
+	// OnWindow is told what is left of a recovery window that a caller waits for.
+	OnWindow func(left time.Duration)
 
 	pulse retry.Pulse
 	// mu guards the lines of pools, and all that is in them.
@@ -88,6 +90,9 @@ func (w *waiter) run(ctx context.Context, onWait func(*store.Refusal)) {
 	alarm := time.NewTimer(time.Until(w.wakeAt))
 	defer alarm.Stop()
 	for w.state != finished {
+		if w.Refusal != nil && w.Refusal.Recovering {
+			w.room.OnWindow(w.Refusal.Remaining - time.Since(w.RefusedAt))
+		}
 		if w.Refusal != nil && onWait != nil {
 			onWait(w.Refusal)
 			onWait = nil

@@ -18,7 +18,9 @@ import (
 
 func TestLockIsTheTokenAtTheCallersKey(t *testing.T) {
 	t.Parallel()
-	rdb := testenv.NewServer(t).Client()
+	server := testenv.NewServer(t)
+	server.Age("p:")
+	rdb := server.Client()
 	locks := newLocks(t, rdb, holdfast.WithPrefix("p:"), holdfast.WithSuffix(":s"))
 	for _, name := range []string{"job", "задача 名前", "a\x00\xff'\"]]--", strings.Repeat("n", 1024)} {
 		lease := hold(t, locks, name, holdfast.WithOwner("ü $(rm) ~'\n"), holdfast.WithTTL(longTTL))

@@ -60,7 +60,7 @@ func clusterServesEveryKind(t *testing.T, cluster *testenv.Cluster) {
 func clusterKeepsNamesApart(t *testing.T, cluster *testenv.Cluster) {
 	names := []string{"a{b}c", "{}", "}x", "{", "a}b", "b", "{b}", "{{b}}", "{}{b}", "a{", "{a}b}", "замок"}
 	for _, affixes := range [][2]string{{"", ""}, {"lock:", ""}, {"{app}:", ""}, {"{", "}"}} {
-		locks := newLocks(t, cluster.Client(), holdfast.WithPrefix(affixes[0]), holdfast.WithSuffix(affixes[1]), holdfast.WithTTL(longTTL))
+		locks := newLocks(t, cluster.Client(), noRecovery, holdfast.WithPrefix(affixes[0]), holdfast.WithSuffix(affixes[1]), holdfast.WithTTL(longTTL))
 		var leases []*holdfast.Lease
 		var waiters []*pending
 		for _, name := range names {

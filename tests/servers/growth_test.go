@@ -107,7 +107,9 @@ func TestNoScriptIsLongHoweverManyHaveDied(t *testing.T) {
 func errOf[T any](_ T, err error) error { return err }
 
 func TestAPrefixMayBeLong(t *testing.T) {
-	server, long := testenv.NewServer(t), holdfast.WithPrefix(strings.Repeat("p", 1<<16))
+	prefix := strings.Repeat("p", 1<<16)
+	server, long := testenv.NewServer(t), holdfast.WithPrefix(prefix)
+	server.Age(prefix)
 	locks := newLocks(t, server.Client(), long)
 	lease := hold(t, locks, "job")
 	waiter := startWorker(t, func(ctx context.Context, _ leaseFunc) error {

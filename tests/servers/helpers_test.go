@@ -43,6 +43,9 @@ func newLocks(t *testing.T, rdb redis.UniversalClient, opts ...holdfast.ClientOp
 	return locks
 }
 
+// noRecovery is for a test about something else, on a server that has been restarted or under an unusual prefix.
+var noRecovery = holdfast.WithRecovery(0)
+
 // newWaitingLocks also returns a channel that is closed when the first of the client's callers waits.
 func newWaitingLocks(t *testing.T, rdb redis.UniversalClient, opts ...holdfast.ClientOption) (*holdfast.Client, <-chan struct{}) {
 	waits := make(chan struct{})
@@ -124,18 +127,20 @@ func awaitWaiters(t *testing.T, locks *holdfast.Client, name string, n int) {
 	testenv.Eventually(t, "the queue to have its length", func() bool { return len(statusOf(t, locks, name).Waiters) == n })
 }
 
-// lockKeys returns every key but the client's own, and those that only bar a request whose fate is unknown.
+// lockKeys returns every key but the client's own, and those that only bar an id: one whose request has an unknown
+// fate, or whose grant has been freed by token or by force.
 func lockKeys(t *testing.T, rdb redis.UniversalClient) []string {
 	t.Helper()
 	keys, err := rdb.Keys(t.Context(), "*").Result()
 	must(t, err)
+	isNoBar := func(entry string) bool { return entry != "spent" && entry != "ended" }
 	for _, key := range slices.Clone(keys) {
 		name, _, isRequests := strings.Cut(key, ":~hf:requests")
-		if isRequests && slices.Equal(slices.Compact(rdb.HVals(t.Context(), key).Val()), []string{"spent"}) {
+		if isRequests && !slices.ContainsFunc(rdb.HVals(t.Context(), key).Val(), isNoBar) {
 			keys = slices.DeleteFunc(keys, func(other string) bool { return other == key || strings.HasPrefix(other, name+":~hf:places") })
 		}
 	}
-	return slices.DeleteFunc(keys, regexp.MustCompile(`:~hf:(fence|probe|started)`).MatchString)
+	return slices.DeleteFunc(keys, regexp.MustCompile(`:~hf:(fence|probe|marker)`).MatchString)
 }
 
 func awaitNoLockKeys(t *testing.T, rdb redis.UniversalClient) {

@@ -77,7 +77,9 @@ func checkHeldNamesAreRefused(t *testing.T, locks *holdfast.Client, settled func
 
 func TestMergedCallsLockTheKeysThatAHookNames(t *testing.T) {
 	t.Parallel()
-	rdb := testenv.NewServer(t).Client()
+	server := testenv.NewServer(t)
+	server.Age("shop:")
+	rdb := server.Client()
 	var merged atomic.Bool
 	rdb.AddHook(prefixer("shop:"))
 	rdb.AddHook(inspector(func(_ context.Context, cmd redis.Cmder) {
@@ -111,7 +113,7 @@ func TestHookThatRenamesKeysOnACluster(t *testing.T) {
 				}))
 			})
 			// With a hash tag in the prefix, the renamed keys stay in their slot. A second proof follows one that has failed.
-			locks := newLocks(t, rdb, holdfast.WithTTL(longTTL), holdfast.WithPrefix("{app}"))
+			locks := newLocks(t, rdb, holdfast.WithTTL(longTTL), noRecovery, holdfast.WithPrefix("{app}"))
 			checkHeldNamesAreRefused(t, locks, func() bool { return proofs.Load() > 1 })
 		})
 	}
@@ -125,7 +127,7 @@ func TestHookThatRenamesKeysOnACluster(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			rdb, tag := cluster.Client(), "{"+name+"}"
 			install(rdb)
-			locks := newLocks(t, rdb, holdfast.WithTTL(longTTL), holdfast.WithPrefix(tag))
+			locks := newLocks(t, rdb, holdfast.WithTTL(longTTL), noRecovery, holdfast.WithPrefix(tag))
 			hold(t, locks, "job")
 			cluster.BeginMigration(tag).Finish()
 			wantError(t, errOf(locks.TryAcquire(t.Context(), "job")), holdfast.ErrLocked)
@@ -136,6 +138,7 @@ func TestHookThatRenamesKeysOnACluster(t *testing.T) {
 func TestTransactionThatIsTriedAgainIsRenamedOnce(t *testing.T) {
 	t.Parallel()
 	ctx, server := t.Context(), testenv.NewServer(t)
+	server.Age("shop:")
 	rdb, plain := server.Client(), server.Client()
 	var disturbed atomic.Bool
 	rdb.AddHook(prefixer("shop:"))

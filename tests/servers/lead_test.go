@@ -44,7 +44,7 @@ func TestLeadCampaignsThroughFaultsThatWouldEndAnAcquire(t *testing.T) {
 	t.Parallel()
 	server := testenv.NewServer(t)
 	proxy := testenv.NewProxy(t, server.Addr())
-	leader := startLead(t, newLocks(t, proxy.Client()), holdfast.WithTTL(longTTL))
+	leader := startLead(t, newLocks(t, proxy.Client(), noRecovery), holdfast.WithTTL(longTTL))
 	first := leader.entered().lease
 	server.Restart()
 	wantError(t, first.Renew(t.Context()), holdfast.ErrLost)

@@ -54,7 +54,7 @@ func TestListTakesThePatternAsAGlobAndThePrefixAndSuffixLiterally(t *testing.T) 
 	rdb := testenv.NewServer(t).Client()
 	affixes := []string{"[ab]", "a", "*", "?", `\`, "["}
 	for _, affix := range affixes {
-		locks := newLocks(t, rdb, holdfast.WithPrefix("<"+affix+":"), holdfast.WithSuffix(":"+affix+">"))
+		locks := newLocks(t, rdb, noRecovery, holdfast.WithPrefix("<"+affix+":"), holdfast.WithSuffix(":"+affix+">"))
 		for _, name := range []string{"user:1", "user:22", "*", "日本"} {
 			hold(t, locks, name)
 		}

@@ -36,12 +36,12 @@ func newQuorumRig(t *testing.T, size int) *quorumRig {
 }
 
 // locks returns a client whose TTL outlasts the test.
-func (r *quorumRig) locks() *holdfast.Client {
+func (r *quorumRig) locks(opts ...holdfast.ClientOption) *holdfast.Client {
 	var clients []redis.UniversalClient
 	for _, proxy := range r.proxies {
 		clients = append(clients, proxy.Client())
 	}
-	locks, err := holdfast.NewQuorum(clients, holdfast.WithTTL(longTTL))
+	locks, err := holdfast.NewQuorum(clients, append(opts, holdfast.WithTTL(longTTL))...)
 	must(r.t, err)
 	r.t.Cleanup(func() { must(r.t, locks.Close()) })
 	return locks
@@ -201,7 +201,7 @@ func TestAQuorumWithTwoOfThreeDownIsUnavailable(t *testing.T) {
 func TestAQuorumLockSurvivesRestartsOneAfterAnother(t *testing.T) {
 	t.Parallel()
 	ctx, rig := t.Context(), newQuorumRig(t, 3)
-	locks, rival := rig.locks(), rig.locks()
+	locks, rival := rig.locks(noRecovery), rig.locks(noRecovery)
 	lease := hold(t, locks, "job")
 	for _, server := range rig.servers {
 		rig.awaitEverywhere(lease)
@@ -219,7 +219,7 @@ func TestAQuorumLockSurvivesRestartsOneAfterAnother(t *testing.T) {
 func TestAQuorumLockIsLostIfAMajorityRestartsBetweenRenewals(t *testing.T) {
 	t.Parallel()
 	ctx, rig := t.Context(), newQuorumRig(t, 3)
-	locks, rival := rig.locks(), rig.locks()
+	locks, rival := rig.locks(noRecovery), rig.locks(noRecovery)
 	for _, proxy := range rig.proxies {
 		proxy.HoldSubscribers().MayMiss() // a lease that has begun to listen renews once, which could put the key back
 	}

@@ -20,21 +20,22 @@ func newRecovering(t *testing.T, rdb redis.UniversalClient, opts ...holdfast.Cli
 	return newLocks(t, rdb, append(opts, holdfast.WithTTL(longTTL), holdfast.WithRecovery(longTTL))...)
 }
 
-// endWindow backdates the records of when the server that has name became a primary. Only clients that have yet
-// to ask that server will know.
+// endWindow is for the server that has name.
 func endWindow(t *testing.T, rdb redis.UniversalClient, name string) {
 	t.Helper()
 	ctx, server := t.Context(), rdb
-	statusOf(t, newRecovering(t, rdb), name) // which writes the records
+	statusOf(t, newRecovering(t, rdb), name) // which writes the marker
 	if cluster, ok := rdb.(*redis.ClusterClient); ok {
 		primary, err := cluster.MasterForKey(ctx, name)
 		must(t, err)
 		server = primary
 	}
-	for _, record := range server.Keys(ctx, "*:~hf:started*").Val() {
-		fields := strings.Fields(server.Get(ctx, record).Val())
-		fields[len(fields)-1] = strconv.FormatInt(time.Now().Add(-2*longTTL).UnixMilli(), 10)
-		must(t, server.Set(ctx, record, strings.Join(fields, " "), redis.KeepTTL).Err())
+	const backdate = `local record = redis.call('ZRANGEBYSCORE', KEYS[1], 0, 0)[1]
+		local backdated = string.gsub(record, ' %d+ ', ' 1 ', 1)
+		redis.call('ZADD', KEYS[1], 0, backdated)
+		return backdated ~= record and redis.call('ZREM', KEYS[1], record) or 0`
+	for _, marker := range server.Keys(ctx, "*:~hf:marker*").Val() {
+		must(t, server.Eval(ctx, backdate, []string{marker}).Err())
 	}
 }
 
@@ -154,7 +155,7 @@ func checkNodeRecoversAloneAndOnce(t *testing.T, c *testenv.Cluster) {
 	}
 	// The node's first record moves away, as in a resharding.
 	for i := 0; ; i++ {
-		if record := fmt.Sprint(":~hf:started:", i); c.NodeFor(record) == promoted {
+		if record := fmt.Sprint(":~hf:marker:0:", i); c.NodeFor(record) == promoted {
 			c.BeginMigration(record).Finish()
 			break
 		}
@@ -173,6 +174,7 @@ func checkNodeRecoversAloneAndOnce(t *testing.T, c *testenv.Cluster) {
 func TestOnlyAPromotionOrARestartBeginsAWindow(t *testing.T) {
 	t.Parallel()
 	primary := testenv.NewServer(t, "--repl-backlog-ttl", "1")
+	primary.Restart()
 	rdb := primary.Client()
 	info := func(field string) string {
 		for _, section := range rdb.InfoMap(t.Context()).Val() {
@@ -231,25 +233,6 @@ func TestPromotionIsNoticedWhenItsTraceHasBeenCleared(t *testing.T) {
 	}
 }
 
-func TestRecoveryNeedsInfoAndNothingElse(t *testing.T) {
-	t.Parallel()
-	server := testenv.NewServer(t)
-	acl, _ := documentedACL(t)
-	runWords(t, server, acl+" -info")
-	// This window runs out by itself.
-	short := []holdfast.ClientOption{holdfast.WithRecovery(2 * shortTTL), holdfast.WithTTL(2 * shortTTL)}
-	_, err := startAcquire(t, confinedLocks(t, server, short...), "job").result()
-	wantError(t, err, holdfast.ErrRejected)
-	wantText(t, err, "+info")
-	wantNothingStored(t, server.Client())
-
-	runWords(t, server, "ACL SETUSER "+aclUser+" +info", "ACL LOG RESET")
-	lease := hold(t, confinedLocks(t, server), "job") // a client without the option
-	must(t, lease.Release(t.Context()))
-	startAcquire(t, confinedLocks(t, server, short...), "job").granted()
-	wantNoDenials(t, server)
-}
-
 func TestRecoveryStillMergesCalls(t *testing.T) {
 	t.Parallel()
 	server := testenv.NewServer(t)
@@ -267,19 +250,6 @@ func TestRecoveryStillMergesCalls(t *testing.T) {
 		}
 		return nil
 	})
-}
-
-func TestRecoveryRefusesAnAddressThatLeadsToSeveralServers(t *testing.T) {
-	t.Parallel()
-	rdb := redis.NewClient(&redis.Options{Addr: testenv.NewTwemproxy(t, testenv.NewServer(t), testenv.NewServer(t))})
-	defer rdb.Close()
-	locks := newLocks(t, rdb, holdfast.WithRecovery(longTTL))
-	for i := 0; ; i++ {
-		if _, err := locks.TryAcquire(t.Context(), strconv.Itoa(i)); !errors.Is(err, holdfast.ErrRecovering) {
-			wantText(t, err, "may lead to several")
-			return
-		}
-	}
 }
 
 func TestClusterNoticesThePromotionOfAReplicaThatNeverSynced(t *testing.T) {

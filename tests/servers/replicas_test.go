@@ -121,7 +121,7 @@ func redirectableClient(t *testing.T, first *testenv.Server) (rdb *redis.Client,
 func checkDeathOfPrimary(t *testing.T, rdb redis.UniversalClient, primary, replica *testenv.Server, failOver func()) {
 	t.Helper()
 	ctx, long := t.Context(), holdfast.WithTTL(longTTL)
-	locks, rival := newLocks(t, rdb), newLocks(t, rdb)
+	locks, rival := newLocks(t, rdb, noRecovery), newLocks(t, rdb, noRecovery)
 
 	mend := replica.CutReplication()
 	acquiring := startAcquire(t, locks, "{job}safe", long, holdfast.WithReplicas(1))

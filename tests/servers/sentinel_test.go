@@ -14,8 +14,8 @@ import (
 func TestSentinel(t *testing.T) {
 	t.Parallel()
 	sentinel := testenv.NewSentinel(t, 1)
-	first, second := newLocks(t, sentinel.Client()), newLocks(t, sentinel.Client())
-	replicated := newLocks(t, sentinel.Client(), holdfast.WithReplicas(1))
+	first, second := newLocks(t, sentinel.Client(), noRecovery), newLocks(t, sentinel.Client(), noRecovery)
+	replicated := newLocks(t, sentinel.Client(), noRecovery, holdfast.WithReplicas(1))
 
 	t.Run("every kind of lock works", func(t *testing.T) {
 		checkEveryKind(t, first, replicated, "before")

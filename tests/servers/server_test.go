@@ -2,6 +2,7 @@ package servers
 
 import (
 	"context"
+	"slices"
 	"strconv"
 	"sync"
 	"testing"
@@ -82,7 +83,7 @@ func TestFullServerKeepsHoldersAndRefusesNewcomers(t *testing.T) {
 func TestFencesGrowAcrossAnEmptyRestart(t *testing.T) {
 	t.Parallel()
 	server := testenv.NewServer(t)
-	locks := newLocks(t, server.Client(), holdfast.WithTTL(longTTL))
+	locks := newLocks(t, server.Client(), noRecovery, holdfast.WithTTL(longTTL))
 	must(t, hold(t, locks, "job").Release(t.Context()))
 	old := hold(t, locks, "job")
 	server.Restart()
@@ -121,7 +122,9 @@ func TestNamesUsedOnceLeaveNoKeys(t *testing.T) {
 		}
 		return nil
 	})
-	if keys := rdb.Keys(t.Context(), "*").Val(); len(keys) != 1 || rdb.PTTL(t.Context(), keys[0]).Val() <= 0 {
+	keys := rdb.Keys(t.Context(), ":~hf:*").Val()
+	neverExpires := func(key string) bool { return rdb.PTTL(t.Context(), key).Val() <= 0 }
+	if len(lockKeys(t, rdb)) > 0 || len(keys) != 2 || slices.ContainsFunc(keys, neverExpires) { // the fence and the marker
 		t.Errorf("%d keys are left, or one that never expires", len(keys))
 	}
 }

@@ -70,7 +70,7 @@ func TestFirstHandlesReleaseIsFinalOnceItsTokenIsOut(t *testing.T) {
 	}
 }
 
-// A release writes the key ended also where the grant is missing. A merged restore looks at the key ended.
+// A release marks the id as ended also where the grant is missing. A merged restore looks at the key ended.
 func TestMergedRestoreLeavesOutAReleasedGrant(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		h := w.newRecoveringHost()
@@ -143,8 +143,10 @@ func TestQuorumDoesNotPutBackAReleasedGrant(t *testing.T) {
 	})
 }
 
-// isAdoption matches the one script that names four keys.
-func isAdoption(args []string) bool { return testenv.Script(args) && args[2] == "4" }
+// isAdoption matches the one script that has all ten keys, and five arguments and a stamp of which the fourth is terms.
+func isAdoption(args []string) bool {
+	return testenv.Script(args) && args[2] == "10" && len(args) == 3+10+6 && strings.Count(args[16], ":") >= 2
+}
 
 // strandAPutBack has the third server lose a lease's key, and holds up the request that would put it back.
 func (w *world) strandAPutBack(h *host) (*holdfast.Lease, *testenv.Rule) {
@@ -312,7 +314,8 @@ func TestResumeRefusesAGrantWhoseReleaseMayYetTakeEffect(t *testing.T) {
 
 func TestLateRequestAfterAStrangersReleaseIsClearedByTheFirstLease(t *testing.T) {
 	simulate(t, 1, func(w *world) {
-		h, stranger := w.newHost(holdfast.WithTTL(ttl)), w.newHost()
+		// With recovery the stranger's release bars the id itself.
+		h, stranger := w.newHost(holdfast.WithTTL(ttl), holdfast.WithRecovery(0)), w.newHost(holdfast.WithRecovery(0))
 		w.warmUp(h)
 		late := h.link.HoldRequests(testenv.First(1, testenv.Script))
 		lease, err := h.Acquire(w.Context(), "job")

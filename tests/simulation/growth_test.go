@@ -33,7 +33,7 @@ func TestWatchersShareCallsThatReadOnlyTheHolders(t *testing.T) {
 		polls := h.link.Record(testenv.Script)
 		commandsBefore := w.servers[0].CommandCount()
 		w.pass(time.Second)
-		if commands := w.servers[0].CommandCount() - commandsBefore; polls.Count() != 4 || commands > 4*4 {
+		if commands := w.servers[0].CommandCount() - commandsBefore; polls.Count() != 4 || commands > 4*6 {
 			w.Errorf("%d polls in a second, with %d commands", polls.Count(), commands)
 		}
 		w.must(lease.Release(ctx))

@@ -36,7 +36,7 @@ func TestOlderRecordFromASnapshotIsNoNewSuccess(t *testing.T) {
 		w.pass(time.Minute)
 		w.takeSnapshot(0)
 		w.must(h.Forget(w.Context(), "job"))
-		w.hold(h, "job")
+		w.hold(h, "job").Detach() // so that nobody restores it
 		waiter := start(w, func() (bool, error) { return h.Once(w.Context(), "job", time.Second, nothing) })
 		w.restartFromSnapshot(0)
 		if !waiter.succeeded(w) {

@@ -259,16 +259,17 @@ func TestRenewalsAreMergedWhateverTheirTTLs(t *testing.T) {
 	})
 }
 
-// In a known window a renewal starts with the restore.
+// Once one grant has been missing, renewals bring what puts theirs back.
 func TestRestoresInAKnownWindowAreMerged(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		h := w.newMergingHost(holdfast.WithRecovery(ttl))
 		h.link.BlackHoleSubscribers() // so that only their renewals tell them
 		leases := w.holdMany(h, 500, func(int) time.Duration { return ttl })
 		w.wipe(0)
-		w.holders(h, "job")
+		w.pass(ttl/3 - time.Second)
+		w.must(leases[0].Renew(w.Context()))
 		calls := h.link.Record(testenv.Script)
-		w.pass(ttl / 2)
+		w.pass(ttl / 4)
 		if calls.Count() > 30 || w.taken(numbered(500)) != 500 {
 			w.Errorf("%d calls restored %d locks", calls.Count(), w.taken(numbered(500)))
 		}

@@ -3,7 +3,6 @@ package simulation
 import (
 	"context"
 	"errors"
-	"slices"
 	"testing"
 	"time"
 
@@ -153,7 +152,7 @@ func TestLiveHolderReplacesWhatAnOldSnapshotBringsBack(t *testing.T) {
 					w.restartFromSnapshot(0)
 
 					if oldMode == holdfast.ModeExclusive {
-						_, err := h.Resume(w.Context(), "job", old.Token())
+						_, err := h.Resume(w.Context(), "job", old.Token(), holdfast.WithWait(0))
 						w.wantError(err, holdfast.ErrRecovering, "cannot resume")
 					}
 					w.must(live.Renew(w.Context()))
@@ -207,14 +206,14 @@ func TestRestoreRaisesTheFenceKey(t *testing.T) {
 func TestNothingIsRestoredOutsideTheWindowOrFromABareToken(t *testing.T) {
 	onEachTopology(t, func(w *world) {
 		h := w.newRecoveringHost()
-		deleted, token := w.hold(h, "deleted"), w.hold(h, "token", holdfast.WithAutoRenew(false)).Token()
+		deleted, token := w.hold(h, "deleted"), w.hold(h, "token", holdfast.WithAutoRenew(false)).Detach()
 		for _, server := range w.servers {
 			server.Del("deleted")
 		}
 		w.wantError(deleted.Renew(w.Context()), holdfast.ErrLost, "deleted")
 		w.pass(0) // or a renewal that the majority left behind could reach a wiped server
 		w.wipeAll()
-		_, err := h.Resume(w.Context(), "token", token)
+		_, err := h.Resume(w.Context(), "token", token, holdfast.WithWait(0))
 		w.wantError(err, holdfast.ErrRecovering, "recovering")
 		w.wantError(h.Release(w.Context(), "token", token), holdfast.ErrLost, "does not hold")
 		w.wantFree("deleted")
@@ -229,7 +228,7 @@ func TestRestoreThatArrivesAfterTheReleaseTakesNothing(t *testing.T) {
 		lease := w.hold(h, "job")
 		w.wipe(0)
 		_, _ = h.Status(w.Context(), "job") // so that the client knows the new server
-		isRestore := func(args []string) bool { return testenv.Script(args) && args[2] == "5" }
+		isRestore := func(args []string) bool { return testenv.Script(args) && args[2] == "10" && len(args) > 3+10+9 }
 		late := h.link.Strand(testenv.First(2, isRestore), "upstream failure")
 		w.pass(ttl / 2)
 		w.must(lease.Release(w.Context()))
@@ -287,7 +286,7 @@ func TestTTLAboveTheWindowIsRefused(t *testing.T) {
 		w.wantError(err, holdfast.ErrInvalid, "recovery window")
 		for _, opts := range [][]holdfast.ClientOption{
 			{holdfast.WithRecovery(time.Second), holdfast.WithTTL(2 * time.Second)},
-			{holdfast.WithRecovery(0)}, {holdfast.WithRecovery(99 * time.Millisecond)}, {holdfast.WithRecovery(31 * 24 * time.Hour)},
+			{holdfast.WithRecovery(-time.Second)}, {holdfast.WithRecovery(99 * time.Millisecond)}, {holdfast.WithRecovery(31 * 24 * time.Hour)},
 		} {
 			_, err = holdfast.New(h.rdb, opts...)
 			w.wantError(err, holdfast.ErrInvalid, "recovery window")
@@ -299,21 +298,6 @@ func TestTTLAboveTheWindowIsRefused(t *testing.T) {
 	})
 }
 
-// A lease whose time has run out restores nothing.
-func TestLeaseThatEndsDuringTheHandshakeRestoresNothing(t *testing.T) {
-	simulate(t, 1, func(w *world) {
-		h := w.newHost(holdfast.WithTTL(3*time.Second), holdfast.WithRecovery(3*time.Second))
-		lease := w.hold(h, "job")
-		w.pass(900 * time.Millisecond)
-		w.wipe(0)
-		slow := h.link.HoldReplies(func(args []string) bool { return slices.Contains(args, ":~hf:started") })
-		<-lease.Context().Done()
-		slow.Lift()
-		w.pass(time.Second)
-		w.wantFree("job")
-	})
-}
-
 // Nothing is forced in the window.
 func TestRevocationThatARestoreWouldUndoIsRefused(t *testing.T) {
 	simulate(t, 1, func(w *world) {
@@ -322,7 +306,7 @@ func TestRevocationThatARestoreWouldUndoIsRefused(t *testing.T) {
 		w.wantError(operator.Revoke(w.Context(), "job"), holdfast.ErrRecovering, "cannot revoke")
 		w.must(lease.Renew(w.Context()))
 		w.wantError(operator.ForceRelease(w.Context(), "job"), holdfast.ErrRecovering, "cannot revoke")
-		w.must(operator.Revoke(w.Context(), "job"))
+		w.wantError(operator.Revoke(w.Context(), "job"), holdfast.ErrRecovering, "every holder")
 		w.wantError(lease.Renew(w.Context()), holdfast.ErrRevoked, "job")
 	})
 }
@@ -346,9 +330,9 @@ func TestInTheWindowAHolderMayBeMissing(t *testing.T) {
 		w.wipe(0)
 		w.pass(time.Second)
 
-		w.wantError(errOf(admin.Resume(w.Context(), "doc", missing.Token())), holdfast.ErrRecovering, "resume")
+		w.wantError(errOf(admin.Resume(w.Context(), "doc", missing.Token(), holdfast.WithWait(0))), holdfast.ErrRecovering, "resume")
 		w.wantError(admin.Revoke(w.Context(), "doc"), holdfast.ErrRecovering, "every holder")
-		w.must(admin.Revoke(w.Context(), "job"))
+		w.wantError(admin.Revoke(w.Context(), "job"), holdfast.ErrRecovering, "every holder")
 		w.pass(0)
 		w.wantError(restored.Err(), holdfast.ErrRevoked, "doc")
 		w.wantError(writer.Err(), holdfast.ErrRevoked, "job")

@@ -58,8 +58,8 @@ func TestCancelledRequestThatIsAnsweredLeavesNoKeyAtAll(t *testing.T) {
 		deliver()
 		w.pass(time.Millisecond)
 		for _, server := range w.servers {
-			if keys := server.Keys(); len(keys) != 1 {
-				w.Errorf("the keys are %q, want the fence alone", keys)
+			if keys := server.Keys(); len(keys) != 2 {
+				w.Errorf("the keys are %q, want the fence and the marker alone", keys)
 			}
 		}
 	})

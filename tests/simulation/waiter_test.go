@@ -40,7 +40,7 @@ func (w *world) wantTimes(got []time.Duration, want ...time.Duration) {
 
 func TestWaiterAsksEachHeartbeatAndWhenTheHolderRunsOut(t *testing.T) {
 	simulate(t, 1, func(w *world) {
-		w.hold(w.newHost(), "job", holdfast.WithTTL(9*time.Second), holdfast.WithAutoRenew(false))
+		w.hold(w.newHost(), "job", holdfast.WithTTL(9*time.Second)).Detach()
 		h := w.newHost(holdfast.WithTTL(ttl))
 		waiter := w.acquire(h, "job")
 		times := w.scriptTimes(h)

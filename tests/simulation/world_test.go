@@ -3,6 +3,7 @@ package simulation
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"net"
 	"runtime"
 	"runtime/debug"
@@ -22,6 +23,7 @@ import (
 
 func TestMain(m *testing.M) {
 	logging.Disable()
+	slog.SetDefault(slog.New(slog.DiscardHandler))
 	debug.SetGCPercent(1000) // the server makes a new interpreter for each script call
 	m.Run()
 }

@@ -1,15 +1,16 @@
 -- One request for the lock. Repeating it keeps the place in the queue, or confirms and prolongs the grant.
--- Replies {'granted', fence} or, if that may be ahead of somebody, {'jumped', fence}; either is followed by 'more' if the
---   sweep script is needed. Or {'void'}, {'done'}, {'stale', primary}; {'more'} if there is more to clear before it can
+-- Replies {'granted', fence}; {'jumped', fence} if that may be ahead of somebody; or {'beside', fence} for a nested read
+--   in a recovery window. Each is followed by 'more' if the sweep script is needed.
+--   Or {'void'}, {'done'}, {'unmarked'}; {'more'} if there is more to clear before it can
 --   tell; or a refusal: {'locked', 'recovering' or 'full', the holder's terms ('' if foreign), remaining, time to change,
 --   position, delivery, the least fence of a run that has yet to succeed, how many shares, how many others wait}.
-local lock, places, fence_key, queue, requests, holders, shares, record = unpack(KEYS)
-local primary, opens, -- see window_left in lib/server.lua
+local lock, holders, shares, marker, fence_key, places, queue, requests, record = unpack(KEYS)
+local recovery, -- see lib/marker.lua
   id, terms, ttl, mode, permits, limit,
   number,      -- of the request; '' if it takes no place in the queue
   channel,     -- of the client's inbox; '' if it has none
   probe,       -- '1' until that channel has carried a message
-  nested,      -- '1' if the caller holds the lock already
+  nested,      -- '' unless the caller holds the lock already: the id of its share of a read lock, or else '1'
   head_start_us, -- '' for none
   max_waiters, -- '' unless a newcomer is to be turned away behind so many
   once_window, -- '' unless this is for a run-once job
@@ -18,23 +19,31 @@ local primary, opens, -- see window_left in lib/server.lua
 
 -- Stage 1: an exclusive lock that nobody holds or wants.
 --include server
+--include marker
+--include window
 
-local recovering = window_left(primary, opens)
+local recovering = check_server()
 if not recovering then
-  return {'stale', primary}
+  return {'unmarked'}
 end
 local is_job = once_window ~= ''
-if mode == 'exclusive' and not is_job and recovering == 0 and redis.call('EXISTS', lock, places) == 0 then
+if mode == 'exclusive' and not is_job and recovering == 0 and redis.call('EXISTS', lock, places) == 0
+  and not (list and redis.call('ZSCORE', list, lock)) then
   local fence = take_fence(fence_key)
   set_grant(lock, 'h', id, fence, terms, 'PX', ttl)
+  if list then
+    redis.call('ZADD', list, digits(now_ms() + ttl), lock, digits(now_ms() + ttl), id)
+  end
   return {'granted', fence}
 end
 
 -- Stage 2: the job is done, the id is barred, or another exclusive or foreign holder has the lock. The last is the
 -- usual step of a busy lock.
 --include lock
+--include listing
 --include places
 
+recovering = check_lock(recovering)
 local queues = number ~= ''
 local request = {id = id, terms = terms, mode = mode, permits = permits, limit = limit}
 
@@ -64,7 +73,7 @@ if is_job then
 end
 
 local entry = redis.call('HGET', requests, id)
-if entry == 'spent' then
+if is_barred(entry) then
   return {'void'}
 end
 local place = entry and read_waiter(id)
@@ -88,7 +97,7 @@ local delivery = queues and check_delivery() or 'poll'
 
 -- The queue is in the order of arrival less head start. A nested caller's head start puts it before all others.
 local TEN_YEARS_US = 315360000000000
-local is_nested = nested == '1'
+local is_nested = nested ~= ''
 local head_start = (is_nested and TEN_YEARS_US or 0) + (tonumber(head_start_us) or 0)
 
 -- Callers that come within one microsecond, or after the clock has stepped back, still get an order.
@@ -115,12 +124,6 @@ local function enqueue()
   store_place(id, ms, table.concat({arrival, digits(now_ms() + ms), number, mode, permits, limit, terms, inbox}, ' '))
 end
 
--- An ACL that was written for an earlier release lacks ZCARD.
-local function size_of(set)
-  local last = redis.call('ZRANGE', set, '-1', '-1')[1]
-  return last and redis.call('ZRANK', set, last) + 1 or 0
-end
-
 -- Takes or keeps a place, if the caller waits, and says what it waits for. The number of shares is -1 for an exclusive
 -- or foreign holder.
 local function refuse(holder_terms, change, share_count)
@@ -131,19 +134,20 @@ local function refuse(holder_terms, change, share_count)
     enqueue()
     position = redis.call('ZRANK', queue, id)
     -- Behind one holder the position will do, which keeps the usual step of a busy lock short.
-    others = share_count and size_of(queue) - 1 or position
+    others = share_count and redis.call('ZCARD', queue) - 1 or position
     if not place and max_waiters ~= '' and position >= tonumber(max_waiters) then
       dequeue(id)
       kind = 'full'
     end
   else
     require_primary(queue)
-    others = size_of(queue)
+    others = redis.call('ZCARD', queue)
   end
 
   local remaining = recovering
   if recovering > 0 then
-    holder_terms, change = '', recovering
+    -- The head keeps the marker in use, since allkeys-lru would evict an idle one, and so begin the window anew.
+    holder_terms, change = '', list and position == 0 and math.min(recovering, 500) or recovering
   else
     remaining = redis.call('PTTL', lock)
   end
@@ -163,7 +167,9 @@ load_holders()
 local own = find_grant(id)
 if own and own.state == 'h' and recovering == 0 then
   prolong(own, tonumber(ttl))
-  dequeue(id)
+  if entry ~= 'resumed' then
+    dequeue(id)
+  end
   return {is_nested and 'jumped' or 'granted', own.fence}
 elseif own then
   -- Revoked; or found during recovery, when it may have ended and be back only with old data.
@@ -175,7 +181,13 @@ if queues and (arrival or head_start > 0) then
 end
 local has_turn
 if recovering > 0 then
-  has_turn = false
+  -- While the caller's own share of a read lock is valid, no writer can be among those who have yet to come back.
+  local outer = is_nested and mode == 'shared' and current.mode == mode and find_grant(nested)
+  if outer and outer.state == 'h' then
+    local fence = grant(request, now_ms() + ttl)
+    dequeue(id)
+    return {'beside', fence}
+  end
 elseif is_nested and admits(request) then
   -- The waiters wait for the caller's lease to end, and that waits for this request. So it cannot queue behind them.
   has_turn = true
@@ -194,7 +206,7 @@ local refusal
 if is_shared(current.mode) then
   local longest = redis.call('ZRANGE', holders, -1, -1)[1]
   local share = longest and read_share(longest)
-  refusal = refuse(share and share.terms, time_to_change(), size_of(holders))
+  refusal = refuse(share and share.terms, time_to_change(), redis.call('ZCARD', holders))
 elseif current.mode == 'free' then
   refusal = refuse('', -1, 0) -- the server is recovering, or a semaphore's limit is too low for the head of the queue
 else

@@ -1,25 +1,31 @@
 -- Puts a quorum's agreed token in place of this server's own version of the grant.
 -- Replies {'held'} or {'gone'}.
-local lock, fence_key, requests, ended = unpack(KEYS)
-local id, fence, terms,
+local lock, _, _, marker, fence_key, _, _, requests, _, ended = unpack(KEYS)
+local recovery, -- see lib/marker.lua
+  id, fence, terms,
   ttl -- '' unless the key is to be made where it is absent
   = unpack(ARGV)
 
 --include server
+--include marker
 --include lock
 
 local held = read_lock()
-local has_ended = redis.call('ZSCORE', ended, id) -- see lib/recovery.lua
+local entry = redis.call('HGET', requests, id) -- see lib/places.lua
+local has_ended = entry == 'ended' or redis.call('ZSCORE', ended, id)
 if held.id == id and held.state == 'h' and not has_ended then
   raise_fence(fence_key, fence)
   set_grant(lock, 'h', id, fence, terms, 'KEEPTTL')
   return {'held'}
 end
 
-local is_barred = has_ended or redis.call('HGET', requests, id) == 'spent'
+local is_barred = has_ended or entry == 'spent'
 if held.mode == 'free' and ttl ~= '' and not is_barred then
   raise_fence(fence_key, fence)
   set_grant(lock, 'h', id, fence, terms, 'PX', ttl)
+  if window_ms and read_marker() and list then
+    redis.call('ZADD', list, digits(now_ms() + ttl), lock, digits(now_ms() + ttl), id)
+  end
   return {'held'}
 end
 

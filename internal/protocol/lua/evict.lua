@@ -1,19 +1,22 @@
 -- Revokes or frees exactly the grants that the status script named, so a resend cannot hit a successor.
 -- Replies {'ok'}, followed by 'more' if the sweep script is needed.
-local lock, places, fence_key, queue, requests, holders, shares, _, ended = unpack(KEYS)
-local primary, opens, -- see window_left in lib/server.lua
+local lock, holders, shares, marker, fence_key, places, queue, requests, _, ended = unpack(KEYS)
+local recovery,       -- see lib/marker.lua
   channel,            -- on which holders listen
   action,             -- force or revoke
   ended_ms,           -- as for the release script
   announcement        -- 'each' for a line about each grant, '' for none, or else the message
   = unpack(ARGV)
-local grants = {unpack(ARGV, 7)} -- "id:fence", or the digest of a foreign value
+local grants = {unpack(ARGV, 6)} -- "id:fence", or the digest of a foreign value
 
 --include server
+--include marker
+--include window
 --include lock
+--include listing
 --include holders
---include recovery
 --include places
+--include restore
 --include serve
 
 local function revoke(held)
@@ -27,6 +30,8 @@ end
 
 local forcing = action == 'force'
 require_primary(queue)
+check_lock(check_server() or window_ms + 0)
+local time_left = redis.call('PTTL', lock)
 load_holders()
 
 local notices = {}
@@ -44,8 +49,7 @@ for _, named in ipairs(grants) do
     free(current)
   end
   if id and forcing and ended_ms ~= '' then
-    end_for_good(id, tonumber(ended_ms))
-    store_place(id, MAX_PLACE_MS, 'spent')
+    end_for_good(id, tonumber(ended_ms), time_left)
   end
 end
 
@@ -54,5 +58,5 @@ if message ~= '' then
   redis.pcall('PUBLISH', channel, message)
 end
 
-serve_unless_recovering(primary, opens)
+serve_unless_recovering()
 return {'ok', unfinished and 'more' or nil}

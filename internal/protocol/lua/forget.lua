@@ -1,4 +1,4 @@
 -- Clears the record of a run-once job.
-local record = KEYS[8] -- it is given all of a lock's keys
+local record = KEYS[9] -- it is given all of a lock's keys
 
 return {redis.call('DEL', record)}

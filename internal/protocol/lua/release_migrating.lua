@@ -1,9 +1,10 @@
 -- Releases an exclusive lock while its slot migrates, when only one key can be named. It wakes nobody.
 -- Replies {'held'} if the grant was there, else {'gone'}.
-local lock = KEYS[1]
-local id, fence, worked = unpack(ARGV) -- as for the release script
+local lock, marker = KEYS[1], nil
+local recovery, id, fence, worked = unpack(ARGV) -- as for the release script
 
 --include server
+--include marker
 --include lock
 
 local held = read_lock()
@@ -17,4 +18,5 @@ if worked == '1' and min_hold_left(held) > 0 then
 else
   redis.call('DEL', lock)
 end
+unlist_freed(lock, id)
 return {'held'}

@@ -1,42 +1,57 @@
--- Prolongs a grant. It names only the keys that the grant has (for an exclusive lock just one) and allocates next to
--- nothing, so it works while the server is full, and while the slot migrates unless those keys are split.
--- Replies {'held'}, {'revoked'} or {'gone'}; for a bare token (one without a lease, as in Resume) also
---   {'recovering', time left} or {'stale', primary}.
-local lock, holders, shares = unpack(KEYS)
-local primary, opens, -- see window_left in lib/server.lua; '' unless this is a bare token
-  id, fence, ttl
+-- Prolongs a grant. For a lease it also puts the grant back, if that is missing in a recovery window.
+-- Replies {'held'}, {'restored'}, {'revoked'}, {'gone'}, {'recovering', time left} or {'unmarked'}.
+-- It can do with the keys that the grant has (for an exclusive lock just one), as it must while their slot migrates.
+-- It then puts nothing back.
+local lock, holders, shares, marker, fence_key, places, queue, requests, _, ended = unpack(KEYS)
+local recovery, -- see lib/marker.lua
+  id, fence, ttl,
+  resumed_ms, -- '' unless the handle was made from a token: for how long the grant's release is to know of it
+  terms, mode, permits, limit -- only from a lease, since a bare token may be long dead
   = unpack(ARGV)
 
 --include server
+--include marker
+--include window
 --include lock
+--include listing
 
--- During recovery nothing can be said of a token that comes without a lease. If its grant is there, it may have ended
--- and be back only with old data. If it is not, its holder may be about to put it back.
-local recovering = window_left(primary, opens)
+require_primary(lock) -- after which a full server lets the script go on
+local recovering = check_server()
 if not recovering then
-  return {'stale', primary}
+  return {'unmarked'}
 end
-
-local function answer(held, renew)
-  local state = held and held.id == id and held.fence == fence and held.state
-  if state == 'h' and recovering == 0 then
-    renew(held, tonumber(ttl))
-    return {'held'}
-  end
-  require_primary(lock)
-  if state == 'r' then
-    return {'revoked'}
-  elseif recovering > 0 then
-    return {'recovering', recovering}
-  end
-  return {'gone'}
-end
-
-if not shares then
-  return answer(read_lock(), function(_, ms) extend(lock, ms) end)
-end
+recovering = check_lock(recovering)
 
 --include holders
+--include places
+--include restore
 
-read_current()
-return answer(find_grant(id), prolong)
+if holders then
+  load_holders()
+else
+  current = read_lock()
+end
+local own = (holders or current.id == id) and find_grant(id)
+local state = own and own.fence == fence and own.state
+
+local standing = 'gone'
+if state == 'r' then
+  standing = 'revoked'
+elseif state == 'h' and (terms or recovering == 0) then
+  prolong(own, tonumber(ttl))
+  standing = 'held'
+elseif recovering > 0 and not (terms and places) then
+  -- A grant that is there may have ended, and be back only with old data. One that is not may be about to be put back.
+  if state == 'h' then
+    prolong(own, recovering + ttl) -- so that it is still there when that is known
+  end
+  return {'recovering', recovering}
+elseif recovering > 0 and not state then
+  local lost = {id = id, fence = fence, terms = terms, mode = mode, permits = permits, limit = limit}
+  standing = restore(lost, tonumber(ttl)) and 'restored' or 'gone'
+end
+
+if resumed_ms ~= '' and places and (standing == 'held' or standing == 'restored') then
+  store_place(id, tonumber(resumed_ms), 'resumed')
+end
+return {standing}

@@ -1,5 +1,5 @@
--- Reads a page of the holders and a page of the waiters, and changes nothing.
--- Replies {'stale', primary}; {'same'} if the holders have the digest that the client knows; or with a header and then
+-- Reads a page of the holders and a page of the waiters, and needs no write. If it may, it notes a window that has just begun.
+-- Replies {'unmarked'}; {'same'} if the holders have the digest that the client knows; or with a header and then
 -- rows, flattened.
 --   The header: what is left of the recovery window, the time in microseconds, the last success of a run-once
 --   job (or 0), where the next page of holders and of waiters starts ('' after the last), and the holders' digest.
@@ -7,44 +7,45 @@
 --     A holder's state is h, r or c, its grant "id:fence", and ms its remaining time.
 --     A foreign holder's state is f, and its grant a digest: the value may be somebody's data.
 --     A waiter's state is w, and ms is how long it has waited. Waiters come in order.
-local lock, places, _, queue, requests, holders, shares, record = unpack(KEYS)
-local primary, opens,         -- see window_left in lib/server.lua
+local lock, holders, shares, marker, fence_key, places, queue, requests, record = unpack(KEYS)
+local recovery,               -- see lib/marker.lua
   holders_from, waiters_from, -- '-inf' for the first page, and '' for none
   known_digest                -- '' unless the client wants a digest
   = unpack(ARGV)
 
 --include server
+--include marker
+--include window
+--include lock
+--include listing
+
+local recovering = check_server(true)
+if not recovering then
+  return {'unmarked'}
+end
+recovering = check_lock(recovering)
 
 -- The digest is the number of holders and a hash of their grants. It takes four commands, however many there are.
--- It is '' under an ACL that was written for an earlier release, and lacks two of those.
 local function read_digest()
   local value = redis.call('GET', lock)
   if value ~= 'hf1:shared' and value ~= 'hf1:semaphore' then
     return (value and '1 ' or '0 ') .. redis.sha1hex(value or '')
   end
-  local count = redis.pcall('ZCOUNT', holders, digits(now_ms()), '+inf')
-  local grants = redis.pcall('HVALS', shares)
-  if type(count) ~= 'number' or grants.err then
-    return ''
-  end
+  local count = redis.call('ZCOUNT', holders, digits(now_ms()), '+inf')
+  local grants = redis.call('HVALS', shares)
   return count .. ' ' .. redis.sha1hex(value .. table.concat(grants))
 end
 
-local digest = known_digest ~= '' and read_digest() or ''
+local digest = known_digest ~= '' and read_digest() .. (recovering > 0 and ' recovering' or '') or ''
 if digest ~= '' and digest == known_digest then
   return {'same'}
 end
 
---include lock
 --include holders
 --include places
 
 local PAGE = 250
 
-local recovering = window_left(primary, opens)
-if not recovering then
-  return {'stale', primary}
-end
 local success = tonumber(redis.pcall('GET', record) or 0) or 0
 local reply = {recovering, digits(now_us()), digits(success), '', '', digest}
 

@@ -1,4 +1,4 @@
--- Who holds the lock, in any mode. Needs the libraries server and lock, and these keys:
+-- Who holds the lock, in any mode. Needs the libraries server, lock and listing, and these keys:
 --   holders  sorted set: id -> when its share ends, in ms
 --   shares   hash: id -> "state fence permits limit terms"; "-limits" -> "limit=permits,..."
 
@@ -65,11 +65,12 @@ end
 
 local function clear_holders()
   redis.call('DEL', lock, holders, shares)
+  unlist_lock(current.id)
   current = {mode = 'free'}
 end
 
--- The marker and its side keys last as long as the longest share.
-local function fit_marker()
+-- The lock key and its side keys last as long as the longest share.
+local function fit_lock_key()
   local ends = redis.call('ZRANGE', holders, -1, -1, 'WITHSCORES')[2]
   if not ends or tonumber(ends) < now_ms() then
     clear_holders()
@@ -79,6 +80,7 @@ local function fit_marker()
   for _, key in ipairs({lock, holders, shares}) do
     redis.call('PEXPIREAT', key, ends)
   end
+  list_lock(tonumber(ends))
 end
 
 local function drop_share(id)
@@ -90,7 +92,7 @@ local function drop_share(id)
   end
 end
 
--- A marker whose side keys were deleted or evicted no longer says who holds the lock, so it admits nobody.
+-- A lock key whose side keys were deleted or evicted no longer says who holds the lock, so it admits nobody.
 local function read_current()
   current = read_lock()
   if is_shared(current.mode) and redis.call('EXISTS', holders, shares) < 2 then
@@ -108,7 +110,7 @@ local function load_holders()
       drop_share(id)
     end
     if #expired > 0 then
-      fit_marker()
+      fit_lock_key()
     end
   end
 end
@@ -143,41 +145,45 @@ end
 local function write_grant(request, fence, ends)
   if request.mode == 'exclusive' then
     set_grant(lock, 'h', request.id, fence, request.terms, 'PXAT', digits(ends))
+    list_lock(ends, request.id)
     current = {mode = 'exclusive', state = 'h', id = request.id, fence = fence, terms = request.terms}
     return
   end
   if current.mode == 'free' then
-    -- Shares that outlived their marker were lost with it, and must not renew under this one.
+    -- Shares that outlived their lock key were lost with it, and must not renew under this one.
     redis.call('DEL', holders, shares)
     current = {mode = request.mode}
     in_use = nil
   end
-  -- Also when joining others: before Redis 7.2 time passes inside a script, so fit_marker may have deleted the
-  -- marker of shares that ran out meanwhile.
+  -- Also when joining others: before Redis 7.2 time passes inside a script, so fit_lock_key may have deleted the
+  -- lock key of shares that ran out meanwhile.
   redis.call('SET', lock, 'hf1:' .. request.mode, 'NX', 'PX', digits(ends - now_ms()))
   redis.call('ZADD', holders, digits(ends), request.id)
   write_share({id = request.id, state = 'h', fence = fence, permits = request.permits, limit = request.limit,
     terms = request.terms})
   count_permits(request.limit, tonumber(request.permits))
-  fit_marker()
+  fit_lock_key()
 end
 
 local function prolong(held, ms)
   -- First, because a full server lets a script go on once it has made a write that allocates nothing.
-  extend(lock, ms)
-  if held ~= current then
+  local life = extend(lock, ms)
+  if held == current then
+    list_lock(list and now_ms() + life, held.id)
+  else
     redis.call('ZADD', holders, digits(math.max(held.ends, now_ms() + ms)), held.id)
-    fit_marker()
+    fit_lock_key()
   end
 end
 
 local function free(held)
   if held == current then
     redis.call('DEL', lock)
+    unlist_lock(held.id)
     current = {mode = 'free'}
   else
     drop_share(held.id)
-    fit_marker()
+    fit_lock_key()
   end
 end
 

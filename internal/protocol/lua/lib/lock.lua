@@ -29,9 +29,11 @@ local function require_string(held)
   end
 end
 
--- Never shortens, and always writes, so that a WAIT after it has something to vouch for.
+-- Never shortens, and always writes, so that a WAIT after it has something to vouch for. Returns the new TTL.
 local function extend(key, ms)
-  redis.call('PEXPIRE', key, digits(math.max(redis.call('PTTL', key), ms)))
+  local life = math.max(redis.call('PTTL', key), ms)
+  redis.call('PEXPIRE', key, digits(life))
+  return life
 end
 
 -- What is left of a span that began with a grant. A fence is the time of its grant, or later if the clock has

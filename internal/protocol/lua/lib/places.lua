@@ -2,9 +2,16 @@
 --   queue     sorted set: id -> arrival in microseconds, for waiters that were reachable when last looked at
 --   places    sorted set: id -> when its place ends, in ms, for all waiters
 --   requests  hash: id -> "arrival ends number mode permits limit terms channel"; no channel if it polls.
---             Or "spent": its caller has left, and a request of its that is still on the way must take nothing.
+--             Or a word for an id that does not wait:
+--               spent    its caller has left, and a request of its that is still on the way must take nothing
+--               ended    the same, for good: its grant has other handles, which cannot tell a release from a lost lock
+--               resumed  its grant has another handle, so its release has to leave it `ended`
 
 local MAX_PLACE_MS = 20000
+
+local function is_barred(entry)
+  return entry == 'spent' or entry == 'ended'
+end
 
 local function place_ms(request)
   return math.min(tonumber(string.match(request.terms, '^%d+')), MAX_PLACE_MS)
@@ -36,7 +43,7 @@ end
 local function store_place(id, ms, entry)
   redis.call('ZADD', places, digits(now_ms() + ms), id)
   redis.call('HSET', requests, id, entry)
-  local life = digits(ms < MAX_PLACE_MS and math.max(redis.call('PTTL', places), ms) or ms)
+  local life = digits(math.max(redis.call('PTTL', places), ms))
   redis.call('PEXPIRE', queue, life)
   redis.call('PEXPIRE', places, life)
   redis.call('PEXPIRE', requests, life)

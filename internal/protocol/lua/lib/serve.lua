@@ -1,4 +1,4 @@
--- Serves the queue of every kind of lock. Needs the libraries server, lock, holders and places.
+-- Serves the queue of every kind of lock. Needs the libraries server, lock, listing, holders and places.
 
 local RESERVATION_MS = 1000
 local MAX_POLL_GAP_MS = 2000
@@ -107,10 +107,8 @@ local function serve_queue(asker)
 end
 
 -- Follows a release. During recovery nothing may be granted, and a waiter has to find out for how long.
-local function serve_unless_recovering(primary, opens)
-  if primary ~= '' and redis.call('EXISTS', queue) == 0 then
-    return -- which spares asking for the server's role
-  elseif window_left(primary, opens) == 0 then
+local function serve_unless_recovering()
+  if window_left() == 0 then
     serve_queue()
     return
   end

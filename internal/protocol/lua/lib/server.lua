@@ -28,17 +28,6 @@ local function now_ms()
   return math.floor(now_us() / 1000)
 end
 
--- Returns how much of the recovery window is left, or nothing if this is no longer the primary that the client knows.
--- `primary` is the replication id that started.lua told the client, and `opens` is when the window ends, in ms.
--- Both are '' for a client without recovery. `opens` is '0' once the client knows that the window is over.
-local function window_left(primary, opens)
-  if primary == '' then
-    return 0
-  elseif string.find(tostring(redis.pcall('INFO', 'replication')), 'master_replid:' .. primary, 1, true) then
-    return opens == '0' and 0 or math.max(opens - now_ms(), 0)
-  end
-end
-
 -- A demoted primary runs a script that only reads, on stale data. A write that changes nothing makes it
 -- answer READONLY instead. It allocates nothing either, so a full server lets the script go on after it.
 local function require_primary(key)
