@@ -125,7 +125,7 @@ func (c *call[T]) persevere(ctx context.Context, send func(*Try[T])) (none T, fa
 			}
 			fault = o.fault
 			c.noteFailure(o.try)
-			if ridesOut := c.Persist && fault.BadPassword; !ridesOut && GivesUp(c.Persist, c.failures, fault) {
+			if ridesOut := c.Persist && fault.PasswordChanged; !ridesOut && GivesUp(c.Persist, c.failures, fault) {
 				return none, fault
 			}
 		case now := <-timer.C:

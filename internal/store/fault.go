@@ -33,8 +33,8 @@ type Fault struct {
 	Admitted bool
 	// ClientClosed says that the Redis client has been closed, which nothing on the server can mend.
 	ClientClosed bool
-	// BadPassword says that the server did not take the password, as for a moment while that is being changed.
-	BadPassword bool
+	// PasswordChanged says that the server refuses a client that it used to let in, which may have the new password soon.
+	PasswordChanged bool
 	// Migrating says that the server is well, and that the lock's keys are moving to another cluster node.
 	Migrating bool
 	// Recovering, if set, is how much longer the server will not vouch for a bare token.

@@ -49,6 +49,8 @@ type connections struct {
 	// overtaken, if set, is told that what has been under way for so long is on a dead connection.
 	overtaken func(age time.Duration)
 	made      time.Time
+	// admitted says that the server has carried out a request.
+	admitted atomic.Bool
 	// trust ends when the pools become suspect, and with it every wait for one of their connections.
 	trust atomic.Pointer[trust]
 

@@ -86,6 +86,16 @@ func (e exchange) roundTrip(commands []Command, sources sourceRule) []Result {
 		results, err = e.pipeline(ctx, w, first, commands, sources)
 	}
 	e.connections.giveBack(w, err)
+	switch admitted := e.connections.admitted.Load(); {
+	case err == nil && !admitted:
+		e.connections.admitted.Store(true)
+	case err != nil && admitted:
+		for _, result := range results {
+			if result.Fault != nil {
+				result.Fault.PasswordChanged = badPassword(result.Fault)
+			}
+		}
+	}
 
 	if e.caller != nil && len(commands[0].Keys) > 0 && !e.isUsual(commands[0].Keys[0], first.firstKey()) {
 		e.caller = nil

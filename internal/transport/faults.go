@@ -61,7 +61,6 @@ func classify(err error) *store.Fault {
 	case fromServer(err):
 		fault.Fate, fault.Permanent = classifyReply(replyText(err))
 		fault.Migrating = HasCode(err, "TRYAGAIN")
-		fault.BadPassword = hasAnyCode(err, "NOAUTH", "WRONGPASS")
 		fault.TurnedAway = isTurnedAway(replyText(err))
 	}
 	return fault
@@ -113,6 +112,8 @@ func spoiledConnection(err error) bool {
 func needsAnotherConnection(err error) bool {
 	return spoiledConnection(err) || noRoomInPool(err) || strings.HasPrefix(replyText(err), "ERR max number of clients")
 }
+
+func badPassword(err error) bool { return hasAnyCode(err, "NOAUTH", "WRONGPASS") }
 
 func failedHandshake(err error) bool {
 	var distrusted *tls.CertificateVerificationError

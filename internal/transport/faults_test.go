@@ -41,7 +41,7 @@ func wantMeaning(t *testing.T, err error, meaning string) {
 	}
 	want.Err = fmt.Errorf("as a hook may wrap it: %w", err)
 	got := classify(want.Err)
-	got.TurnedAway, got.BadPassword = false, false // which have tests of their own
+	got.TurnedAway = false // which has a test of its own
 	if *got != want || IsPermanent(err) != want.Permanent {
 		t.Errorf("%q has fate %d, permanent %t and migrating %t; want %s", err, got.Fate, got.Permanent, got.Migrating, meaning)
 	}

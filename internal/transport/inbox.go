@@ -129,7 +129,7 @@ func (in *inbox) run() {
 // where the server is there and subscribing is no use: it is forbidden, or a proxy hangs up or takes it to another server.
 func pauseAfter(err error, wasLive bool, failures int) time.Duration {
 	switch {
-	case fromServer(err) && classify(err).Permanent && !classify(err).BadPassword:
+	case fromServer(err) && classify(err).Permanent && !badPassword(err):
 		return deniedPause
 	case wasLive || spoiledConnection(err):
 		return min(time.Duration(failures)*retry.Backoff(failures), maxDropPause)

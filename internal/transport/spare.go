@@ -96,9 +96,15 @@ func (s *spares) connect(use func(*redis.Conn)) error {
 		use(conn)
 		return errSpareClosed
 	}
-	subscriber := clone.Subscribe(background)
+	dialing := background
+	if users.DialTimeout > 0 { // as a pool does, for a dialer that has no limit of its own
+		ctx, cancel := context.WithTimeout(background, users.DialTimeout)
+		defer cancel()
+		dialing = ctx
+	}
+	subscriber := clone.Subscribe(dialing)
 	defer subscriber.Close()
-	return errors.Join(subscriber.Ping(background), errSpareClosed)
+	return errors.Join(subscriber.Ping(dialing), errSpareClosed)
 }
 
 // lend gives conn to its first borrower, and returns when its last is done.

@@ -93,13 +93,45 @@ func TestFullPoolUnderSentinel(t *testing.T) {
 	t.Parallel()
 	sentinel := testenv.NewSentinel(t, 1)
 	rdb := redis.NewFailoverClient(&redis.FailoverOptions{
-		MasterName: testenv.SentinelMaster, SentinelAddrs: sentinel.Addrs(), PoolSize: 2, PipelinePoolSize: 1,
+		MasterName: testenv.SentinelMaster, SentinelAddrs: sentinel.Addrs(), PoolSize: 2, PipelinePoolSize: 1, MaxRetries: -1,
 	})
 	t.Cleanup(func() { rdb.Close() })
 	locks := newLocks(t, rdb, holdfast.WithTTL(longTTL))
 	lease := hold(t, locks, "job")
 	occupyPools(t, rdb, "queue")
 	checkLeaseWorks(t, locks, lease, "count")
+
+	promoted := sentinel.Failover(sentinel.Primary()).Client()
+	testenv.Eventually(t, "the client to hear of the failover", func() bool {
+		stats := rdb.PoolStats()
+		return stats.TotalConns == stats.IdleConns && stats.PipelineStats.TotalConns == 0
+	})
+	occupyPools(t, rdb, "queue")
+	testenv.Eventually(t, "a lock on the new primary", func() bool {
+		var isThere bool
+		err := locks.Do(t.Context(), "later", func(ctx context.Context, _ *holdfast.Lease) error {
+			isThere = promoted.Exists(ctx, "later").Val() == 1
+			return nil
+		})
+		return err == nil && isThere
+	})
+}
+
+func TestSilentConnectionsLeaveNoLock(t *testing.T) {
+	t.Parallel()
+	ctx, server := t.Context(), testenv.NewServer(t)
+	proxy := testenv.NewProxy(t, server.Addr())
+	options := proxy.Options()
+	options.PoolSize, options.MinIdleConns = 20, 20
+	rdb := redis.NewClient(options)
+	t.Cleanup(func() { rdb.Close() })
+	locks := newLocks(t, rdb, holdfast.WithTTL(longTTL))
+	must(t, locks.Do(ctx, "job", func(context.Context, *holdfast.Lease) error {
+		testenv.Eventually(t, "twenty connections", func() bool { return proxy.Conns() >= 20 })
+		proxy.Silence()
+		return nil
+	}))
+	awaitNoLockKeys(t, server.Client())
 }
 
 func TestFullPoolsOnACluster(t *testing.T) {

@@ -258,6 +258,40 @@ func TestLatencyIsNotOverload(t *testing.T) {
 	}
 }
 
+func TestPasswordThatWasNeverRightFailsAReleaseAtOnce(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		token, h := w.hold(w.newHost(), "job").Detach(), w.newHost()
+		h.link.Reject(nil, "WRONGPASS invalid username-password pair or user is disabled.")
+		w.wantError(h.Release(w.Context(), "job", token), holdfast.ErrRejected, "WRONGPASS")
+		w.wantNow(0)
+	})
+}
+
+func TestShutdownBesideAFullPoolLeavesNoLock(t *testing.T) {
+	onEachTopology(t, func(w *world) {
+		h, names := w.newHostWith(poolShapes["twenty"], holdfast.WithTTL(3*time.Second)), numbered(20)
+		w.hold(w.newHost(), "held elsewhere")
+		for _, name := range names {
+			w.run(func() error {
+				return h.Do(w.Context(), name, func(ctx context.Context, _ *holdfast.Lease) error {
+					// A nested call that is cancelled while it waits.
+					return errOf(h.Acquire(ctx, "held elsewhere", holdfast.WithPolling(time.Second)))
+				})
+			})
+		}
+		for _, rdb := range h.rdbs {
+			w.fillPools(rdb.(*redis.Client), 30*time.Second)
+		}
+		if w.pass(10 * time.Second); w.taken(names) != len(names) {
+			w.Errorf("only %d locks are still held", w.taken(names))
+		}
+		w.wantSoon("Shutdown", func() error { return h.Shutdown(w.Context()) })
+		if w.pass(time.Second); w.taken(names) > 0 {
+			w.Errorf("%d locks are left", w.taken(names))
+		}
+	})
+}
+
 // The server has the new password a second before the client has.
 func TestChangeOfPasswordIsRiddenOut(t *testing.T) {
 	changePassword := func(h *host) {
