@@ -161,10 +161,10 @@ func TestServerThatTakesFewConnections(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), patience)
 			defer cancel()
 			// Tries have no time to ride anything out, and a lock that was left would keep the waiters out for good.
-			inParallel(t, 40, func(i int) error {
+			inParallel(t, 400, func(i int) error {
 				return errors.Join(
 					locks.Do(ctx, fmt.Sprint("own", i), nothing, holdfast.WithWait(0)),
-					locks.Do(ctx, fmt.Sprint("job", i%8), func(ctx context.Context, lease *holdfast.Lease) error { return lease.Renew(ctx) }),
+					locks.Do(ctx, fmt.Sprint("job", i%80), func(ctx context.Context, lease *holdfast.Lease) error { return lease.Renew(ctx) }),
 				)
 			})
 			if allowed == 1 && admin.InfoMap(ctx, "stats").Item("Stats", "rejected_connections") == "0" {

@@ -89,6 +89,9 @@ func play(w *world, p *program, strikes *testenv.Tally) {
 	if p.fleet != nil {
 		settle = r.startFleet()
 	}
+	if p.troubled {
+		r.startSteadyCallers()
+	}
 	if p.burst != nil {
 		r.startBurst()
 	}

@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"context"
 	"errors"
 	"time"
 
@@ -48,6 +49,24 @@ func (r *run) troubleConnections(h *host, d dice) {
 		one.begin(r, h, length, d)
 		time.Sleep(length)
 	}
+}
+
+// startSteadyCallers makes sure that every trouble of the first host meets a lease, and calls that cannot wait it out.
+func (r *run) startSteadyCallers() {
+	holder := r.burstScope(context.Background())
+	r.goroutines.Go(func() { holder.holdThrough(runTime, false) })
+	r.goroutines.Go(func() {
+		for ; r.now() < runTime; time.Sleep(2 * time.Second) {
+			s := r.burstScope(context.Background())
+			s.terms.waitFor(0)
+			s.ask(func(ctx context.Context, a *attempt, opts []holdfast.Option) error {
+				return s.process.Do(ctx, s.names[0], func(context.Context, *holdfast.Lease) error {
+					a.answered = s.now()
+					return nil
+				}, opts...)
+			})
+		}
+	})
 }
 
 var troubleRules = []rule{{"no call fails while the server is in reach", (*ledger).checkNoCallFails}}
