@@ -10,7 +10,6 @@ import (
 
 	"github.com/holdfast-go/holdfast/internal/protocol"
 	"github.com/holdfast-go/holdfast/internal/store"
-	"github.com/holdfast-go/holdfast/internal/transport"
 )
 
 // TxPipelined runs the commands that fn queues in one Redis transaction, and only if the lock is still this
@@ -63,10 +62,8 @@ func (g guard) txPipelined(ctx context.Context, fn func(redis.Pipeliner) error) 
 		return nil, err
 	}
 	cmds := queue.Cmds()
-	for _, cmd := range cmds {
-		if err := transport.CheckQueued(cmd); err != nil {
-			return nil, invalid(err.Error())
-		}
+	if err := protocol.CheckCommands(cmds); err != nil {
+		return nil, invalid(err.Error())
 	}
 	if err := g.run(ctx, cmds); err != nil {
 		for _, cmd := range cmds {

@@ -29,6 +29,16 @@ type Transaction struct {
 	DelayRenewals func() (resume func())
 }
 
+// CheckCommands says why one of the commands may not be in a transaction.
+func CheckCommands(cmds []redis.Cmder) error {
+	for _, cmd := range cmds {
+		if err := transport.CheckQueued(cmd); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // Transact carries out a transaction at most once, and returns nil if it ran. The commands have their own errors.
 // After a [*store.Fault] of unknown fate it may have run. After any other error it has not, and never will.
 func (s *Server) Transact(ctx context.Context, rdb redis.UniversalClient, t Transaction) error {

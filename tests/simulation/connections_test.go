@@ -314,7 +314,7 @@ func TestChangeOfPasswordIsRiddenOut(t *testing.T) {
 		simulate(t, 1, func(w *world) {
 			h := w.newHost(holdfast.WithTTL(time.Hour))
 			lease := w.hold(h, "job")
-			w.pass(5 * time.Second)
+			w.pass(3 * time.Second) // and the end comes before its next look at the grant
 			changePassword(h)
 			w.pass(2 * time.Second)
 			w.must(w.newHost().Revoke(w.Context(), "job"))

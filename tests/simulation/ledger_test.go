@@ -17,7 +17,8 @@ import (
 // the run is over. Until then each entry is written by one goroutine, and the mutex guards the lists.
 type ledger struct {
 	*world
-	faults episodes
+	faults         episodes
+	recoveryWindow time.Duration
 
 	mu        sync.Mutex
 	acts      []*act

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/holdfast-go/holdfast"
+	"github.com/holdfast-go/holdfast/internal/store"
 	"github.com/holdfast-go/holdfast/internal/testenv"
 )
 
@@ -76,6 +77,10 @@ type run struct {
 
 func play(w *world, p *program, strikes *testenv.Tally) {
 	r := &run{ledger: ledger{world: w, audit: audit{prefix: p.prefix, suffix: p.suffix}}, program: p, strikes: strikes}
+	r.recoveryWindow = store.DefaultRecovery
+	if p.recovery {
+		r.recoveryWindow = ttl
+	}
 	auditing, endAudit := context.WithCancel(w.Context())
 	defer endAudit()
 	go r.startAudit()(auditing)

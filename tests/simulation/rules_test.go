@@ -336,7 +336,7 @@ func (l *ledger) explainsError(a *act) bool {
 	case is(holdfast.ErrRejected):
 		return l.faults.struck(host, serverFull, a.period) || replicated
 	case is(holdfast.ErrRecovering):
-		return !l.faults.spared(nil, period{a.from - ttl - time.Second, a.to})
+		return !l.faults.spared(nil, period{a.from - l.recoveryWindow - time.Second, a.to})
 	case is(io.ErrClosedPipe):
 		// go-redis checks a socket when it takes it from its pool, but cannot check a pipe.
 		return !l.faults.spared(host, period{0, a.to})
@@ -412,7 +412,7 @@ func (l *ledger) isIdle(name string, p period) bool {
 		return s.isGrant() || s.kind == storedPlace && l.attemptsOf(s.owner)[0].limits != nil
 	})
 	foreign := slices.ContainsFunc(l.foreign, func(f foreignHold) bool { return f.name == name && f.touches(p) })
-	return !blocked && !foreign && l.faults.spared(nil, period{p.from - ttl - time.Second, p.to})
+	return !blocked && !foreign && l.faults.spared(nil, period{p.from - l.recoveryWindow - time.Second, p.to})
 }
 
 // checkQueueBounds looks for a newcomer that was let into a full queue. A waiter that is passed over keeps its place
