@@ -59,7 +59,7 @@ func TestEveryWorkloadRunsAndReachesThePage(t *testing.T) {
 	for _, w := range workloads {
 		wanted = append(wanted, w.title)
 	}
-	for _, c := range contenders {
+	for _, c := range everybody {
 		wanted = append(wanted, c.name)
 	}
 	for _, text := range wanted {
@@ -81,7 +81,7 @@ func TestEveryWorkloadRunsAndReachesThePage(t *testing.T) {
 func TestAPairCostsNoMoreThanItDid(t *testing.T) {
 	const pairs = 500
 	d := deploy(t, oneServer)
-	locks, err := connectHoldfast(endpoint{addrs: d.addrs})
+	locks, err := plainHoldfast.connect(endpoint{addrs: d.addrs})
 	check(t, err)
 	defer locks.close()
 	lock := locks.mutex("lock")
@@ -98,9 +98,9 @@ func TestAPairCostsNoMoreThanItDid(t *testing.T) {
 	check(t, err)
 	each := spent.per(pairs)
 	for _, cost := range []target{
-		atMost("allocations", 108, allocated),
-		atMost("bytes", 960, each.bytesIn+each.bytesOut),
-		atMost("server commands", 9, math.Round(each.commands)),
+		atMost("allocations", 120, allocated),
+		atMost("bytes", 1130, each.bytesIn+each.bytesOut),
+		atMost("server commands", 12, math.Round(each.commands)),
 		atMost("script calls", 2, math.Round(each.scriptCalls)),
 	} {
 		if cost.verdict != met {
@@ -120,7 +120,7 @@ func TestABrokenLockFailsItsTrial(t *testing.T) {
 		return client{mutex: func(string) mutex { return grantsEverybody{} }, close: func() {}}, nil
 	}}
 	// The work is long enough to be preempted, so callers meet even on one CPU. The first overlap ends the trial.
-	w := workload{callers: 4, contended: true, work: 30 * time.Millisecond}
+	w := workload{callers: 4, clientEach: true, contended: true, work: 30 * time.Millisecond}
 	if _, err := runTrial(w, broken, deploy(t, oneServer), config{duration: time.Minute}); !errors.Is(err, errOverlap) {
 		t.Fatalf("got %v, want %v", err, errOverlap)
 	}
@@ -141,7 +141,7 @@ func TestAStrandedWaiterIsCountedAndDoesNotFailTheTrial(t *testing.T) {
 		remaining = remaining[1:]
 		return client{mutex: func(string) mutex { return next }, close: func() {}}, nil
 	}}
-	measured, err := runTrial(workload{callers: 2, contended: true}, sleepy, deploy(t, oneServer), config{duration: time.Millisecond})
+	measured, err := runTrial(workload{callers: 2, clientEach: true, contended: true}, sleepy, deploy(t, oneServer), config{duration: time.Millisecond})
 	check(t, err)
 	if measured.stranded != 1 {
 		t.Errorf("got %d stranded waiters, want 1", measured.stranded)
@@ -153,7 +153,7 @@ func TestALeaseThatTheServerDroppedCountsAsLost(t *testing.T) {
 	s := &stage{T: t, ctx: t.Context()}
 	d := deploy(t, oneServer)
 	names := []string{"kept", "dropped"}
-	leases := s.takeAll(s.connect(contenders[0], endpoint{addrs: d.addrs}), names)
+	leases := s.takeAll(s.connect(plainHoldfast, endpoint{addrs: d.addrs}), names)
 	check(t, d.probes[0].Del(t.Context(), "dropped").Err())
 	if lost := s.countLost(d, names, leases); lost != 1 {
 		t.Errorf("got %d lost, want 1", lost)

@@ -62,16 +62,15 @@ var burstPeers = []string{redsyncName, redislockName, rueidislockName}
 func burstOnALink(s *stage) {
 	o := overload{title: "Link: 20 times for 3 s", saturating: manyClients, factor: 20, length: 3 * time.Second}
 	o.limit = func(s *stage) string {
-		return link{bytesPerSecond: linkBytesPerSecond}.to(s, testenv.NewServer(s).Addr())
+		return deploy(s, narrowLink).addrs[0]
 	}
-	for _, clients := range []int{1, manyClients} {
-		s.sideBySide(o, burstsOf(s.chosen(append(burstPeers, holdfastName)...), clients))
-	}
+	entrants := s.chosen(append(burstPeers, holdfastName)...)
+	s.sideBySide(o, append(burstsOf(entrants, 1), burstsOf(entrants, manyClients)...))
 }
 
 // holdfast runs apart from its peers, because only the memory of the whole process can be measured.
 func burstOnASlowServer(s *stage) {
-	o := overload{title: "CPU: 10 times for 60 s", limit: slowServer, saturating: s.sized(256), factor: 10, length: time.Minute}
+	o := overload{title: "CPU: 10 times for 20 s", limit: slowServer, saturating: s.sized(256), factor: 10, length: 20 * time.Second}
 	if ours := s.chosen(holdfastName); len(ours) > 0 {
 		before := liveBytes()
 		memory := sample(s.timed(2*time.Second), func() float64 { return liveBytes() - before })
@@ -177,7 +176,7 @@ func (b *burst) play(s *stage, o overload) {
 // measureCapacity returns the pairs a second of callers that have no deadline, and so waste nothing. It takes the
 // best of three runs, because a capacity that is too low would make the overload an easy one.
 func (b *burst) measureCapacity(s *stage, clients []client, saturating int) (best float64) {
-	w := workload{newNames: true}
+	w := workload{}
 	callers := make([]*caller, saturating)
 	for i := range callers {
 		callers[i] = newCaller(clients[i%len(clients)], fmt.Sprint("capacity:", i), new(witness))

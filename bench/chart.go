@@ -26,7 +26,7 @@ const (
 var (
 	holdfastColor = color.RGBA{R: 0x2f, G: 0x7e, B: 0xd8, A: 0xff}
 	peerColor     = color.Gray{Y: 0xa0}
-	recoveryColor = color.RGBA{R: 0x9c, G: 0xc3, B: 0xee, A: 0xff}
+	variantColor  = color.RGBA{R: 0x9c, G: 0xc3, B: 0xee, A: 0xff}
 )
 
 func writeChart(path string, comparisons []comparison) error {
@@ -98,7 +98,7 @@ func addBar(p *plot.Plot, row float64, e *entry, m metric) error {
 	case e.peer:
 		bar.Color = peerColor
 	default:
-		bar.Color = recoveryColor
+		bar.Color = variantColor
 	}
 	label.Offset = vg.Point{X: 4, Y: -3}
 	p.Add(bar, spread, label)

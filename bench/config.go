@@ -29,20 +29,22 @@ func parseFlags(args []string, usage io.Writer) (config, error) {
 	cfg := config{command: strings.Join(append([]string{"go -C bench run ."}, args...), " "), docs: "../docs"}
 	for _, w := range workloads {
 		cfg.workloads = append(cfg.workloads, w.name)
+		for _, c := range w.lineup {
+			if !slices.Contains(cfg.contenders, c.name) {
+				cfg.contenders = append(cfg.contenders, c.name)
+			}
+		}
 	}
 	for _, s := range scenarios {
 		cfg.workloads = append(cfg.workloads, s.name)
-	}
-	for _, c := range contenders {
-		cfg.contenders = append(cfg.contenders, c.name)
 	}
 
 	flags := flag.NewFlagSet("bench", flag.ContinueOnError)
 	flags.SetOutput(usage)
 	subsetFlag(flags, "workloads", &cfg.workloads)
 	subsetFlag(flags, "contenders", &cfg.contenders)
-	flags.IntVar(&cfg.rounds, "rounds", 9, "how often each contender runs each workload")
-	flags.DurationVar(&cfg.duration, "duration", 250*time.Millisecond, "length of one trial, after a warm-up of a fifth of it")
+	flags.IntVar(&cfg.rounds, "rounds", 7, "how often each contender runs each workload")
+	flags.DurationVar(&cfg.duration, "duration", 150*time.Millisecond, "length of one trial, after a warm-up of a fifth of it")
 	flags.IntVar(&cfg.poolSize, "pool", 0, "go-redis pool size of the peers (default a connection for each caller)")
 	flags.Float64Var(&cfg.size, "size", 1, "for a quick look: this `share` of each scenario's size")
 	flags.Float64Var(&cfg.time, "time", 1, "for a quick look: this `share` of each scenario's length")

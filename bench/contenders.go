@@ -11,6 +11,8 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/rueidis"
 	"github.com/redis/rueidis/rueidislock"
+
+	"github.com/holdfast-go/holdfast"
 )
 
 const (
@@ -21,7 +23,8 @@ const (
 
 const (
 	holdfastName    = "holdfast"
-	recoveryName    = "holdfast-recovery"
+	doName          = "holdfast-do"
+	noRecoveryName  = "holdfast-no-recovery"
 	redsyncName     = "redsync"
 	redislockName   = "redislock"
 	rueidislockName = "rueidislock"
@@ -35,15 +38,21 @@ type contender struct {
 	// strandsWaiters marks a lock that can leave a waiter asleep on a free name. Such a waiter is
 	// cancelled and reported, where it would otherwise fail the run.
 	strandsWaiters bool
-	// recovers marks holdfast with WithRecovery.
-	recovers bool
-	connect  func(endpoint) (client, error)
+	connect        func(endpoint) (client, error)
 }
 
-var contenders = []contender{
-	{name: holdfastName, connect: connectHoldfast},
-	{name: recoveryName, recovers: true, connect: connectHoldfast},
-	{name: redsyncName, peer: true, connect: pooled(redsyncMutexes)},
+var (
+	plainHoldfast  = contender{name: holdfastName, connect: holdfastWith(plainLocks)}
+	noRecovery     = contender{name: noRecoveryName, connect: holdfastWith(plainLocks, holdfast.WithRecovery(0))}
+	plainRedsync   = contender{name: redsyncName, peer: true, connect: pooled(redsyncMutexes)}
+	bothRecoveries = []contender{plainHoldfast, noRecovery}
+)
+
+var everybody = []contender{
+	plainHoldfast,
+	{name: doName, connect: holdfastWith(doLocks)},
+	noRecovery,
+	plainRedsync,
 	{name: "redsync-autopipeline", peer: true, needsSharing: true, connect: autoPipelined(redsyncMutexes)},
 	{name: redislockName, peer: true, connect: pooled(redislockMutexes)},
 	{name: "redislock-autopipeline", peer: true, needsSharing: true, connect: autoPipelined(redislockMutexes)},
@@ -54,7 +63,6 @@ var contenders = []contender{
 type endpoint struct {
 	addrs    []string
 	poolSize int
-	recovery time.Duration // holdfast's window, and so its TTL, unless it is zero
 }
 
 func (e endpoint) goRedis() redis.UniversalClient {
@@ -64,9 +72,6 @@ func (e endpoint) goRedis() redis.UniversalClient {
 type client struct {
 	mutex mutexes
 	close func()
-	// Only holdfast has these.
-	do       func(ctx context.Context, name string, work func(context.Context)) error
-	shutdown func(context.Context) error
 }
 
 type mutexes func(name string) mutex
@@ -75,6 +80,11 @@ type mutexes func(name string) mutex
 type mutex interface {
 	acquire(ctx context.Context) error
 	release(ctx context.Context) error
+}
+
+// A running mutex takes the work as a function, in place of acquire and release.
+type running interface {
+	run(ctx context.Context, work func() error) error
 }
 
 // A renewing mutex keeps its lock by itself, and knows when it has failed to.

@@ -6,32 +6,34 @@ import (
 	"github.com/holdfast-go/holdfast"
 )
 
-// connectHoldfast leaves every setting of go-redis and of holdfast at its default, but for recovery.
-func connectHoldfast(e endpoint) (client, error) {
-	var opts []holdfast.ClientOption
-	if e.recovery > 0 {
-		opts = append(opts, holdfast.WithRecovery(e.recovery), holdfast.WithTTL(e.recovery))
-	}
-	rdb := endpoint{addrs: e.addrs}.goRedis()
-	locks, err := holdfast.New(rdb, opts...)
-	if err != nil {
-		rdb.Close()
-		return client{}, err
-	}
-	return client{
-		mutex: func(name string) mutex { return &holdfastMutex{locks: locks, name: name} },
-		close: func() {
+// holdfastWith leaves every setting of go-redis at its default, and every one of holdfast but for opts.
+func holdfastWith(use func(*holdfast.Client) mutexes, opts ...holdfast.ClientOption) func(endpoint) (client, error) {
+	return func(e endpoint) (client, error) {
+		rdb := endpoint{addrs: e.addrs}.goRedis()
+		locks, err := holdfast.New(rdb, opts...)
+		if err != nil {
+			rdb.Close()
+			return client{}, err
+		}
+		return client{mutex: use(locks), close: func() {
 			locks.Close()
 			rdb.Close()
-		},
-		do: func(ctx context.Context, name string, work func(context.Context)) error {
-			return locks.Do(ctx, name, func(ctx context.Context, _ *holdfast.Lease) error {
-				work(ctx)
-				return nil
-			})
-		},
-		shutdown: locks.Shutdown,
-	}, nil
+		}}, nil
+	}
+}
+
+func plainLocks(locks *holdfast.Client) mutexes {
+	return func(name string) mutex { return &holdfastMutex{locks: locks, name: name} }
+}
+
+func doLocks(locks *holdfast.Client) mutexes {
+	return func(name string) mutex { return &doMutex{holdfastMutex{locks: locks, name: name}} }
+}
+
+type doMutex struct{ holdfastMutex }
+
+func (m *doMutex) run(ctx context.Context, work func() error) error {
+	return m.locks.Do(ctx, m.name, func(context.Context, *holdfast.Lease) error { return work() })
 }
 
 type holdfastMutex struct {

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/holdfast-go/holdfast"
 )
 
 const (
@@ -38,20 +40,19 @@ func holdLeases(s *stage) {
 
 func restoreLeases(s *stage) {
 	size := s.sized(manyLeases)
-	what := count(size) + " leases 50 ms away, through an empty restart with `WithRecovery`"
+	what := count(size) + " leases 50 ms away, through an empty restart"
 	for _, entrant := range s.chosen(holdfastName) {
 		s.scene(func(s *stage) {
-			d := s.aged
-			at := endpoint{addrs: []string{link{delay: farAway}.to(s, d.addrs[0])}, recovery: s.shortenedTTL()}
-			names := numbered(entrant.name+":", size)
+			d := deploy(s, oneServer)
+			window := s.shortenedTTL()
+			names := numbered("lease:", size)
 			others := runtime.NumGoroutine()
-			locks := s.connect(entrant, at)
-			s.takeAll(locks, []string{entrant.name}) // which waits for the end of the server's first window
-			leases := s.takeAll(locks, names)
+			locks := s.open(s.behind(link{delay: farAway}, d), holdfast.WithRecovery(window), holdfast.WithTTL(window))
+			leases := s.takeAll(client{mutex: plainLocks(locks)}, names)
 
 			d.servers[0].Restart()
 			goroutines := sample(time.Millisecond, func() float64 { return float64(runtime.NumGoroutine() - others) })
-			time.Sleep(at.recovery + time.Second)
+			time.Sleep(window + time.Second)
 			peak := slices.Max(goroutines())
 			lost := s.countLost(d, names, leases)
 			s.sizes.add(what, fmt.Sprintf("%s lost; %s goroutines at the peak", count(lost), whole(peak)))
@@ -66,22 +67,23 @@ func shutDownLeases(s *stage) {
 	for _, entrant := range s.chosen(holdfastName) {
 		s.scene(func(s *stage) {
 			d := deploy(s, oneServer)
-			locks := s.connect(entrant, endpoint{addrs: []string{link{delay: farAway}.to(s, d.addrs[0])}})
+			locks := s.open(s.behind(link{delay: farAway}, d))
 			names := numbered("lease:", size)
 			var calls sync.WaitGroup
 			s.must(inParallel(size, func(i int) error {
 				began := make(chan error, 2)
 				calls.Go(func() {
-					began <- locks.do(s.ctx, names[i], func(ctx context.Context) {
+					began <- locks.Do(s.ctx, names[i], func(ctx context.Context, _ *holdfast.Lease) error {
 						began <- nil
 						<-ctx.Done()
+						return nil
 					})
 				})
 				return <-began
 			}))
 
 			start := time.Now()
-			err := locks.shutdown(s.ctx)
+			err := locks.Shutdown(s.ctx)
 			took := time.Since(start)
 			var left int
 			for _, exists := range s.onServer(d, names) {

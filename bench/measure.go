@@ -47,7 +47,7 @@ func measure(t testenv.T, cfg config, progress io.Writer) (*results, error) {
 		r.note(c.title, c.targets()...)
 	}
 
-	s := &stage{config: cfg, results: r, aged: deployments[oneServer]}
+	s := &stage{config: cfg, results: r}
 	var failures []error
 	for _, each := range scenarios {
 		if !slices.Contains(cfg.workloads, each.name) {
@@ -66,7 +66,7 @@ func plan(cfg config) []comparison {
 	var planned []comparison
 	for _, w := range workloads {
 		c := comparison{workload: w}
-		for _, entrant := range contenders {
+		for _, entrant := range w.lineup {
 			if slices.Contains(cfg.contenders, entrant.name) && (!entrant.needsSharing || w.callersPerClient() > 1) {
 				c.entries = append(c.entries, &entry{contender: entrant})
 			}
@@ -92,11 +92,9 @@ func (c *comparison) runRound(round int, d deployment, cfg config) error {
 			return fmt.Errorf("%s: %w", e.name, err)
 		}
 		e.trials = append(e.trials, measured)
-		if c.newNames {
-			// Or the next contender would pay for the expiry of the keys that this one has left.
-			if err := d.flush(); err != nil {
-				return err
-			}
+		// Or the next contender would pay for the expiry of the keys that this one has left.
+		if err := d.flush(); err != nil {
+			return err
 		}
 	}
 	return nil

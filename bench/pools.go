@@ -45,7 +45,7 @@ func awaitPool(s *stage, size int) {
 		go func() { _, _ = locks.AcquireAny(s.ctx, names) }() // ends with the scene
 	}
 	// The unrelated caller starts at once, so that it also meets the arrival of the crowd.
-	unrelated := &caller{mutex: &holdfastMutex{locks: locks, name: "unrelated"}, witness: new(witness)}
+	unrelated := newCaller(client{mutex: plainLocks(locks)}, "unrelated", new(witness))
 	_, err = drive(workload{pause: 10 * time.Millisecond}, contender{}, []*caller{unrelated}, s.timed(ttl/3))
 	s.must(err)
 	s.await("the callers to wait", &waiting)

@@ -90,21 +90,25 @@ func (r *results) forDevelopers() string {
 func (r *results) rateTable() *table {
 	t := &table{
 		heading: "Pairs a second",
-		columns: []string{"Workload", "holdfast", "With recovery", "Best peer", "Its rate", "Ratio", "p99 wait", "The peers' shortest"},
+		columns: []string{"Workload", "holdfast", "Through `Do`", "`WithRecovery(0)`", "Best peer", "Its rate", "Ratio", "p99 wait", "The peers' shortest"},
 	}
 	for _, c := range r.comparisons {
 		ours, peer := c.find(holdfastName), c.bestPeer(rate)
-		if ours == nil || peer == nil {
+		if ours == nil {
 			continue
 		}
-		t.add(c.title, rate.cell(ours), rate.cell(c.find(recoveryName)), peer.name, rate.cell(peer), times(rate.advantage(ours, peer)),
+		peerName, ratio := "-", "-"
+		if peer != nil {
+			peerName, ratio = peer.name, times(rate.advantage(ours, peer))
+		}
+		t.add(c.title, rate.cell(ours), rate.cell(c.find(doName)), rate.cell(c.find(noRecoveryName)), peerName, rate.cell(peer), ratio,
 			p99Wait.cell(ours), p99Wait.cell(c.bestPeer(p99Wait)))
 	}
 	return t
 }
 
 func (r *results) costTable() *table {
-	t := &table{heading: "What a pair costs", note: "For one caller. In brackets: for 256 goroutines with new names.", columns: []string{"Contender"}}
+	t := &table{heading: "What a pair costs", note: "For one caller. In brackets: for 256 goroutines.", columns: []string{"Contender"}}
 	costs := []metric{roundTrips, commands, wireBytes, allocations, serverCPU}
 	for _, m := range costs {
 		t.columns = append(t.columns, m.title)

@@ -49,8 +49,6 @@ type stage struct {
 	config
 	*results
 	ctx context.Context
-	// aged has been up since the run began, so that its recovery window is over sooner than a new server's.
-	aged deployment
 }
 
 // try plays a scene, and then stops the servers and clients that it started.
@@ -64,7 +62,7 @@ func (s *stage) try(play func(*stage)) (err error) {
 	}()
 	ctx, cancel := context.WithTimeout(context.Background(), stageLimit)
 	defer cancel()
-	play(&stage{T: &scope, config: s.config, results: s.results, ctx: ctx, aged: s.aged})
+	play(&stage{T: &scope, config: s.config, results: s.results, ctx: ctx})
 	return nil
 }
 
@@ -92,7 +90,7 @@ func (s *stage) await(what string, group *sync.WaitGroup) {
 
 // chosen returns those of the named contenders that take part in this run.
 func (s *stage) chosen(names ...string) []contender {
-	return slices.DeleteFunc(slices.Clone(contenders), func(c contender) bool {
+	return slices.DeleteFunc(slices.Clone(everybody), func(c contender) bool {
 		return !slices.Contains(names, c.name) || !slices.Contains(s.contenders, c.name)
 	})
 }
@@ -109,6 +107,13 @@ func (s *stage) open(rdb *redis.Client, opts ...holdfast.ClientOption) *holdfast
 	s.must(err)
 	s.Cleanup(func() { locks.Close() })
 	return locks
+}
+
+// behind returns a client that reaches the first server over a link.
+func (s *stage) behind(way link, d deployment) *redis.Client {
+	rdb := redis.NewClient(&redis.Options{Addr: way.to(s, d.addrs[0])})
+	s.Cleanup(func() { rdb.Close() })
+	return rdb
 }
 
 // openCounting returns a client that counts waiting down, once for each call that has to wait.

@@ -18,12 +18,16 @@ const (
 	oneServer topology = iota
 	delayedServer
 	cluster
+	evictingServer
+	narrowLink
 )
 
 const (
 	addedRoundTrip = time.Millisecond
-	pings          = 101
+	pings          = 31
 )
+
+var links = map[topology]link{delayedServer: {delay: addedRoundTrip}, narrowLink: {bytesPerSecond: linkBytesPerSecond}}
 
 // A deployment is the running servers of a topology.
 type deployment struct {
@@ -34,18 +38,22 @@ type deployment struct {
 }
 
 func deploy(t testenv.T, kind topology) deployment {
-	if kind == cluster {
+	switch kind {
+	case cluster:
 		return deployOn(t, kind, testenv.NewCluster(t).Nodes...)
+	case evictingServer:
+		return deployOn(t, kind, testenv.NewServer(t, "--maxmemory", "1gb", "--maxmemory-policy", "volatile-lru"))
+	default:
+		return deployOn(t, kind, testenv.NewServer(t))
 	}
-	return deployOn(t, kind, testenv.NewServer(t))
 }
 
 func deployOn(t testenv.T, kind topology, servers ...*testenv.Server) deployment {
 	d := deployment{servers: servers}
 	for _, server := range servers {
 		addr := server.Addr()
-		if kind == delayedServer {
-			addr = link{delay: addedRoundTrip}.to(t, addr)
+		if way, ok := links[kind]; ok {
+			addr = way.to(t, addr)
 		}
 		d.addrs = append(d.addrs, addr)
 		d.probes = append(d.probes, server.Client())
@@ -133,11 +141,13 @@ func (d deployment) usageDuring(fn func() error) (usage, error) {
 	return after, err
 }
 
+// flush empties the servers, and spares the next client the recovery window that follows.
 func (d deployment) flush() error {
-	for _, probe := range d.probes {
+	for i, probe := range d.probes {
 		if err := probe.FlushAll(context.Background()).Err(); err != nil {
 			return err
 		}
+		d.servers[i].Age("")
 	}
 	return nil
 }

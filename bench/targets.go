@@ -33,8 +33,15 @@ func (c comparison) targets() []target {
 		return nil
 	}
 	targets := compare(ours, c.bestPeer(rate), rate, c.overPeers)
+	if throughDo := c.find(doName); throughDo != nil {
+		for _, t := range compare(throughDo, c.bestPeer(rate), rate, c.overPeers) {
+			t.what += ", through `Do`"
+			targets = append(targets, t)
+		}
+	}
+	targets = append(targets, compare(ours, c.find(noRecoveryName), rate, c.overNoRecovery)...)
+	targets = append(targets, compare(ours, c.bestPeer(p99Wait), p99Wait, 0)...)
 	if c.contended {
-		targets = append(targets, compare(ours, c.bestPeer(p99Wait), p99Wait, 0)...)
 		index := fairness.median(ours)
 		targets = append(targets, target{fairness.title, "at least 0.99", fairness.format(index), metIf(index >= 0.99)})
 	}

@@ -72,8 +72,18 @@ func (c *caller) loop(ctx context.Context, w workload, end time.Time) error {
 	ctx, cancel := context.WithDeadline(ctx, end.Add(patience))
 	defer cancel()
 	c.waits, c.worked, c.paused = c.waits[:0], 0, 0
-	for asked := time.Now(); len(c.waits) == 0 || asked.Before(end); asked = time.Now() {
-		if err := c.pair(ctx, w, asked); err != nil {
+	var asked time.Time
+	work := func() error {
+		waited := time.Since(asked)
+		c.waits = append(c.waits, waited)
+		err := c.witness.hold(w.doWork)
+		if w.work > 0 {
+			c.worked += time.Since(asked) - waited
+		}
+		return err
+	}
+	for asked = time.Now(); len(c.waits) == 0 || asked.Before(end); asked = time.Now() {
+		if err := c.pair(ctx, w, work); err != nil {
 			return err
 		}
 		if w.pause > 0 {
@@ -85,33 +95,31 @@ func (c *caller) loop(ctx context.Context, w workload, end time.Time) error {
 	return nil
 }
 
-func (c *caller) pair(ctx context.Context, w workload, asked time.Time) error {
-	if w.newNames {
+// pair has a context of its own that can be cancelled, as a service's request has.
+func (c *caller) pair(ctx context.Context, w workload, work func() error) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	if !w.contended {
 		c.used++
 		c.mutex = c.mutexes(c.name + ":" + strconv.Itoa(c.used))
+	}
+	if runner, ok := c.mutex.(running); ok {
+		return runner.run(ctx, work)
 	}
 	if err := c.mutex.acquire(ctx); err != nil {
 		return fmt.Errorf("acquiring: %w", err)
 	}
-	waited := time.Since(asked)
-	if err := c.witness.hold(w.doWork); err != nil {
+	if err := work(); err != nil {
 		return err
-	}
-	if w.work > 0 {
-		c.worked += time.Since(asked) - waited
 	}
 	if err := c.mutex.release(ctx); err != nil {
 		return fmt.Errorf("releasing: %w", err)
 	}
-	c.waits = append(c.waits, waited)
 	return nil
 }
 
 func runTrial(w workload, entrant contender, d deployment, cfg config) (trial, error) {
 	at := endpoint{addrs: d.addrs, poolSize: cmp.Or(cfg.poolSize, w.callersPerClient())}
-	if entrant.recovers {
-		at.recovery = cfg.shortenedTTL()
-	}
 	callers := make([]*caller, w.callers)
 	var current client
 	var shared witness
@@ -130,8 +138,12 @@ func runTrial(w workload, entrant contender, d deployment, cfg config) (trial, e
 		}
 	}
 
-	// The warm-up opens connections and loads scripts.
-	if _, err := drive(w, entrant, callers, cfg.duration/5); err != nil {
+	// One caller loads the scripts, since all at once would fill a narrow link for seconds. The warm-up opens connections.
+	duration := cfg.duration * max(w.stretch, 1)
+	if _, err := drive(w, entrant, callers[:1], 0); err != nil {
+		return trial{}, err
+	}
+	if _, err := drive(w, entrant, callers, duration/5); err != nil {
 		return trial{}, err
 	}
 	var elapsed time.Duration
@@ -139,7 +151,7 @@ func runTrial(w workload, entrant contender, d deployment, cfg config) (trial, e
 	runtime.GC()
 	spent, err := d.usageDuring(func() (err error) {
 		runtime.ReadMemStats(&before)
-		elapsed, err = drive(w, entrant, callers, cfg.duration)
+		elapsed, err = drive(w, entrant, callers, duration)
 		runtime.ReadMemStats(&after)
 		return err
 	})
