@@ -45,9 +45,10 @@ func (t *Transport) Try(ctx context.Context, transaction Transaction) (Outcome, 
 	if err != nil {
 		return NotRun, classify(err)
 	}
-	outcome, fault := transaction.tryOn(ctx, t.rdb, n.connections)
-	if outcome == NotRun && errors.Is(fault, errPassedOver) {
-		outcome, fault = transaction.tryOn(ctx, t.rdb, n.connections)
+	var search search
+	outcome, fault := transaction.tryOn(ctx, n.connections)
+	for outcome == NotRun && ctx.Err() == nil && needsAnotherConnection(fault) && search.goesOn(n.connections, fault) {
+		outcome, fault = transaction.tryOn(ctx, n.connections)
 	}
 	if t.cluster != nil && fault != nil && !fault.Permanent {
 		// The new map of slots arrives in the background, and nothing says when. So a redirect is waited out like a
@@ -58,50 +59,71 @@ func (t *Transport) Try(ctx context.Context, transaction Transaction) (Outcome, 
 	return outcome, fault
 }
 
-// tryOn leaves a pooled connection behind if the pools become suspect before that has answered.
-func (t Transaction) tryOn(ctx context.Context, rdb redis.UniversalClient, c *connections) (Outcome, *store.Fault) {
+// tryOn leaves a pooled connection behind if the pools become suspect before the commands have been sent.
+func (t Transaction) tryOn(ctx context.Context, c *connections) (Outcome, *store.Fault) {
+	var decided atomic.Bool // whether they are sent on this connection
+	mayCommit := func() bool { return !decided.Swap(true) }
 	w := c.borrow()
 	if w.spare != nil {
-		outcome, fault := t.checkAndCommit(ctx, w)
+		outcome, fault := t.checkAndCommit(ctx, w, mayCommit)
 		c.spares.giveBack(w.spare, outcome == Ran) // or else it may still be watching
 		return outcome, fault
 	}
 
-	// A cluster client that has run out of redirects returns nil from Watch, and has not called the function.
-	// So this result stands unless something replaces it.
-	outcome := NotRun
-	fault := &store.Fault{Err: errors.New("the key's slot is moving: the nodes redirect to each other"), Fate: store.Answered, Migrating: true}
-	var decided atomic.Bool // whether it runs on this connection
-	done := make(chan error, 1)
+	var outcome Outcome
+	var fault *store.Fault
+	done := make(chan struct{})
 	go func() {
-		err := rdb.Watch(ctx, func(tx *redis.Tx) error {
-			if !decided.Swap(true) {
-				outcome, fault = t.checkAndCommit(ctx, tx)
-			}
-			return nil
-		}, t.Keys...)
-		c.giveBack(w, err)
-		done <- err
+		defer close(done)
+		outcome, fault = t.tryInPool(ctx, c.rdb, mayCommit)
+		if fault != nil {
+			c.giveBack(w, fault.Err)
+		} else {
+			c.giveBack(w, nil)
+		}
 	}()
-	var err error
 	select {
-	case err = <-done:
+	case <-done:
 	case <-w.wait.Done():
 		if !decided.Swap(true) {
 			return NotRun, &store.Fault{Err: errPassedOver, Fate: store.NotSent}
 		}
-		err = <-done
+		<-done
 	}
-	if errors.Is(err, redis.ErrPoolExhausted) {
-		err = errors.Join(errPassedOver, err)
+	return outcome, fault
+}
+
+func (t Transaction) tryInPool(ctx context.Context, rdb redis.UniversalClient, mayCommit func() bool) (Outcome, *store.Fault) {
+	// With no keys, Watch only lends a connection, and costs no round trip. A wrapper may hide a cluster, which needs them.
+	var routeBy []string
+	if Opaque(rdb) {
+		routeBy = t.Keys
 	}
+	// A cluster client that has run out of redirects returns nil from Watch, and has not called the function.
+	// So this result stands unless something replaces it.
+	outcome := NotRun
+	fault := &store.Fault{Err: errors.New("the key's slot is moving: the nodes redirect to each other"), Fate: store.Answered, Migrating: true}
+	err := rdb.Watch(ctx, func(tx *redis.Tx) error {
+		outcome, fault = t.checkAndCommit(ctx, tx, mayCommit)
+		if outcome != Ran && outcome != Disturbed {
+			t.unwatch(context.WithoutCancel(ctx), tx)
+		}
+		return nil
+	}, routeBy...)
 	if err != nil {
 		return NotRun, passingIfRedirected(classify(err))
 	}
 	return outcome, fault
 }
 
-func (t Transaction) checkAndCommit(ctx context.Context, tx redis.Cmdable) (Outcome, *store.Fault) {
+// unwatch keeps the connection from aborting the transaction of its next user.
+func (t Transaction) unwatch(ctx context.Context, tx *redis.Tx) {
+	if fromServer(tx.Unwatch(ctx).Err()) {
+		tx.Watch(ctx, t.Keys...) // go-redis discards a connection that it knows to be left watching
+	}
+}
+
+func (t Transaction) checkAndCommit(ctx context.Context, tx redis.Cmdable, mayCommit func() bool) (Outcome, *store.Fault) {
 	found, err := t.watchAndRead(ctx, tx)
 	if err != nil {
 		return NotRun, passingIfRedirected(classify(err))
@@ -112,11 +134,14 @@ func (t Transaction) checkAndCommit(ctx context.Context, tx redis.Cmdable) (Outc
 	if err := ctx.Err(); err != nil {
 		return NotRun, &store.Fault{Err: err, Fate: store.NotSent}
 	}
+	if !mayCommit() {
+		return NotRun, &store.Fault{Err: errPassedOver, Fate: store.NotSent}
+	}
 	return t.commit(ctx, tx)
 }
 
-// watchAndRead first tries an empty transaction, and so has to watch anew. Where MULTI is denied, the commands
-// that follow it would run at once, with no guard.
+// watchAndRead first tries an empty transaction. Where MULTI is denied, the commands that follow it
+// would run at once, with no guard.
 func (t Transaction) watchAndRead(ctx context.Context, tx redis.Cmdable) ([]any, error) {
 	watch := []any{"watch"}
 	for _, key := range t.Keys {

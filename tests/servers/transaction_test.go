@@ -427,3 +427,24 @@ func TestTransactionFollowsAPlannedFailoverHoweverSlowTheNewMapIs(t *testing.T) 
 	must(t, call.result())
 	wantValue(t, promoted.Client(), "{ro}items", "1")
 }
+
+func TestTransactionThatDidNotRunLeavesItsConnectionWatchingNothing(t *testing.T) {
+	t.Parallel()
+	for name, denied := range map[string]string{"the lock is lost": "", "UNWATCH is denied": " -unwatch"} {
+		t.Run(name, func(t *testing.T) {
+			ctx, server := t.Context(), testenv.NewServer(t)
+			admin, options := server.Client(), server.Options()
+			runWords(t, server, "ACL SETUSER app on >secret ~* &* +@all"+denied)
+			options.Username, options.Password, options.PoolSize, options.PipelinePoolSize = "app", "secret", 1, -1
+			rdb := redis.NewClient(options)
+			t.Cleanup(func() { rdb.Close() })
+			lease := hold(t, newLocks(t, rdb, holdfast.WithTTL(longTTL)), "job")
+			must(t, admin.Set(ctx, "job", "foreign", 0).Err())
+			if errOf(lease.TxPipelined(ctx, increment("count"))) == nil {
+				t.Fatal("the transaction ran")
+			}
+			must(t, admin.Del(ctx, "job").Err())
+			must(t, errOf(rdb.TxPipelined(ctx, increment("count"))))
+		})
+	}
+}

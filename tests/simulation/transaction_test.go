@@ -228,7 +228,7 @@ func TestTransactionLeavesItsTurnWhenItsLeaseOrContextEnds(t *testing.T) {
 		brief, err := locks.Acquire(w.Context(), "brief", holdfast.WithMaxHold(2*time.Second))
 		w.must(err)
 
-		stuck := h.link.HoldRequests(testenv.First(1, testenv.Command("mget")))
+		stuck := h.link.HoldRequests(testenv.First(1, testenv.Command("exists")))
 		first := start(w, func() (struct{}, error) { return struct{}{}, countOnce(w, slow) })
 		ctx, cancel := context.WithTimeout(w.Context(), time.Second)
 		defer cancel()
@@ -242,5 +242,16 @@ func TestTransactionLeavesItsTurnWhenItsLeaseOrContextEnds(t *testing.T) {
 		stuck.Lift()
 		first.succeeded(w)
 		w.must(countOnce(w, slow))
+	})
+}
+
+func TestTransactionNeedsTwoRoundTrips(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		h := w.newHost()
+		lease := w.hold(h, "job")
+		h.link.Distance(10 * time.Millisecond)
+		began := w.now()
+		w.must(countOnce(w, lease))
+		w.wantNow(began + 40*time.Millisecond)
 	})
 }
