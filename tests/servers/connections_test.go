@@ -79,7 +79,7 @@ func TestConnectionsBesideAFullPoolAreSetUpAsItsOwn(t *testing.T) {
 	rdb := redis.NewClient(options)
 	t.Cleanup(func() { rdb.Close() })
 	rdb.AddHook(redirector{prefixer("shop:"), server.Addr()})
-	locks := newLocks(t, rdb, holdfast.WithTTL(longTTL))
+	locks := newLocks(t, rdb, holdfast.WithTTL(longTTL), noRecovery)
 	lease := hold(t, locks, "job")
 	occupyPools(t, rdb, "queue")
 	checkLeaseWorks(t, locks, lease, "count")
@@ -96,7 +96,7 @@ func TestFullPoolUnderSentinel(t *testing.T) {
 		MasterName: testenv.SentinelMaster, SentinelAddrs: sentinel.Addrs(), PoolSize: 2, PipelinePoolSize: 1, MaxRetries: -1,
 	})
 	t.Cleanup(func() { rdb.Close() })
-	locks := newLocks(t, rdb, holdfast.WithTTL(longTTL))
+	locks := newLocks(t, rdb, holdfast.WithTTL(longTTL), noRecovery)
 	lease := hold(t, locks, "job")
 	occupyPools(t, rdb, "queue")
 	checkLeaseWorks(t, locks, lease, "count")
@@ -197,7 +197,7 @@ func TestHookSeesTheContextOfALoneCaller(t *testing.T) {
 			var traces sync.Map
 			rdb.AddHook(prefixer(prefix))
 			rdb.AddHook(inspector(func(ctx context.Context, _ redis.Cmder) { traces.Store(ctx.Value(traceKey{}), ctx.Err()) }))
-			locks := newLocks(t, rdb, holdfast.WithTTL(longTTL))
+			locks := newLocks(t, rdb, holdfast.WithTTL(longTTL), noRecovery)
 			traced := func(call string) context.Context { return context.WithValue(t.Context(), traceKey{}, call) }
 			lease, err := locks.TryAcquire(traced("acquire"), "job")
 			must(t, err)
@@ -223,10 +223,9 @@ func TestHookThatRenamesKeysByContextMakesNoSecondHolder(t *testing.T) {
 		tenant, _ := ctx.Value(traceKey{}).(string)
 		prefixer(tenant)(ctx, cmd)
 	}))
-	locks := newLocks(t, rdb, holdfast.WithTTL(longTTL))
+	locks := newLocks(t, rdb, holdfast.WithTTL(longTTL), noRecovery)
 	lease, err := locks.TryAcquire(context.WithValue(t.Context(), traceKey{}, "acme:"), "job")
 	must(t, err)
 	wantError(t, errOf(locks.TryAcquire(t.Context(), "job")), holdfast.ErrLocked)
 	must(t, lease.Renew(t.Context()))
 }
-
