@@ -36,13 +36,17 @@ type Lease struct {
 	ctxOnce           sync.Once
 	ctx               context.Context // made when it is first asked for
 
+	// youngAt is its place, counted from 1, among its owner's young leases. The owner's mutex guards it.
+	youngAt int
+
 	// mu guards the fields below. It is never held during I/O or an event, so nothing can delay the end.
 	mu    sync.Mutex
 	state leaseState
 	cause error // why it is no longer held
 	clock validity.Clock
-	// timer calls tick. It is nil until the lease has started, which is when the observers know of its grant.
-	timer *time.Timer
+	// started says that the observers know of its grant, and that its owner tracks it.
+	started bool
+	timer   *time.Timer // calls tick; nil while it is young
 	// followers are the contexts that end with it. Most leases have one.
 	followers     []*leaseContext
 	firstFollower [1]*leaseContext
@@ -56,10 +60,14 @@ type Lease struct {
 	transactions tasks.Group
 }
 
+// clockCheckGap is how often an owner looks at its leases: to set the timers of the young ones, and in case the machine
+// has woken from a suspend, through which their timers stood still.
+const clockCheckGap = 250 * time.Millisecond
+
 // An owner keeps a client's leases, from the start of each until nothing is left of it.
 type owner interface {
-	// track reports false if the client is closed.
-	track(*Lease) bool
+	// track reports false if the client is closed. A young lease has its timer set by the owner, within clockCheckGap.
+	track(l *Lease, isYoung bool) bool
 	// untrack is for a lease that has ended. mayBeLeft says that its lock may be there still, for its holder to release.
 	untrack(l *Lease, mayBeLeft bool)
 	// disown is for a lease whose lock is somebody else's concern from now on.
@@ -94,11 +102,14 @@ func (l *Lease) start(now time.Time) bool {
 	if l.state != held {
 		return true
 	}
-	if !l.owner.track(l) {
-		return false
+	// Most leases end long before their first tick, and then need no timer.
+	untilTick := l.nextTick().Sub(now)
+	isYoung := !l.resumed && untilTick > 2*clockCheckGap
+	l.started = l.owner.track(l, isYoung)
+	if l.started && !isYoung {
+		l.timer = time.AfterFunc(untilTick, l.tick)
 	}
-	l.timer = time.AfterFunc(l.nextTick().Sub(now), l.tick)
-	return true
+	return l.started
 }
 
 func (l *Lease) grant() leftover.Grant { return grantOf(l.name, l.token) }
@@ -195,9 +206,11 @@ func (l *Lease) tick() {
 
 // schedule sets the lease's one timer. l.mu is held.
 func (l *Lease) schedule() {
-	if l.state == held && l.timer != nil {
+	if l.state == held && l.started {
 		// Reset to a near moment would make the runtime go through all its timers: 40% of the time with 20,000 leases.
-		l.timer.Stop()
+		if l.timer != nil {
+			l.timer.Stop()
+		}
 		l.timer = time.AfterFunc(validity.Until(l.nextTick()), l.tick)
 	}
 }
@@ -243,8 +256,7 @@ func (l *Lease) endAsLost(cause error, standing store.Standing) bool {
 		l.clock = l.clock.Freed(time.Now())
 	}
 	l.end(cause)
-	hasStarted := l.timer != nil
-	l.owner.untrack(l, hasStarted && standing != store.Gone)
+	l.owner.untrack(l, l.started && standing != store.Gone)
 	return true
 }
 

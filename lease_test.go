@@ -37,6 +37,8 @@ func onVirtualTime(t *testing.T, test func(t *testing.T, c *Client, hold func(na
 func TestErrReadsTheClockWithoutWaitingForTheTimer(t *testing.T) {
 	onVirtualTime(t, func(t *testing.T, _ *Client, hold func(string) *Lease) {
 		lease := hold("job")
+		time.Sleep(time.Second)
+		synctest.Wait()
 		lease.timer.Stop() // as in a process that has only just woken
 		time.Sleep(time.Until(lease.Expiry()) - store.DefaultTTL/10)
 		if !errors.Is(lease.Err(), ErrLost) || lease.Context().Err() == nil {

@@ -14,10 +14,6 @@ import (
 	"github.com/holdfast-go/holdfast/internal/tasks"
 )
 
-// clockCheckGap is how soon after the machine wakes from a suspend its leases are looked at. Their own timers
-// stood still meanwhile.
-const clockCheckGap = 250 * time.Millisecond
-
 // A registry knows all that a client has under way: for Shutdown, for handles that share a token, and for a machine
 // that wakes. It is the [owner] of the client's leases.
 type registry struct {
@@ -36,17 +32,36 @@ type registry struct {
 
 	mu     sync.Mutex
 	leases map[string][]*Lease // by id
+	// young are the leases that are not in that map yet, and untimed those that are but have no timer.
+	young, untimed []*Lease
 	// watchingClock says that a call of checkClock is pending.
 	watchingClock bool
 }
 
 // track counts a lease among the client's work, from its start until it is lost or its release is over.
-func (r *registry) track(lease *Lease) bool {
+func (r *registry) track(lease *Lease, isYoung bool) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.isClosed() {
 		return false
 	}
+	if isYoung {
+		r.young = append(r.young, lease)
+		lease.youngAt = len(r.young)
+	} else {
+		r.indexYoung()
+		r.index(lease)
+	}
+	r.work.Begin()
+	if !r.watchingClock {
+		r.watchingClock = true
+		r.checkClockLater(time.Now())
+	}
+	return true
+}
+
+// index and indexYoung are called with r.mu held.
+func (r *registry) index(lease *Lease) {
 	if r.leases == nil {
 		r.leases = make(map[string][]*Lease)
 	}
@@ -59,12 +74,15 @@ func (r *registry) track(lease *Lease) bool {
 	} else {
 		r.leases[lease.token.ID] = slices.Concat(handles, lease.alone[:])
 	}
-	r.work.Begin()
-	if !r.watchingClock {
-		r.watchingClock = true
-		r.checkClockLater(time.Now())
+}
+
+func (r *registry) indexYoung() {
+	for _, lease := range r.young {
+		lease.youngAt = 0
+		r.index(lease)
 	}
-	return true
+	r.untimed = append(r.untimed, r.young...)
+	r.young = slices.Delete(r.young, 0, len(r.young))
 }
 
 func (r *registry) untrack(lease *Lease, mayBeLeft bool) {
@@ -74,6 +92,14 @@ func (r *registry) untrack(lease *Lease, mayBeLeft bool) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if lease.youngAt > 0 {
+		last := r.young[len(r.young)-1]
+		r.young[lease.youngAt-1], last.youngAt = last, lease.youngAt
+		r.young = slices.Delete(r.young, len(r.young)-1, len(r.young))
+		lease.youngAt = 0
+		r.work.End()
+		return
+	}
 	handles := r.leases[lease.token.ID]
 	at := slices.Index(handles, lease)
 	switch {
@@ -95,6 +121,7 @@ func (r *registry) disown(lease *Lease) {
 func (r *registry) trackedLeases() []*Lease {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.indexYoung()
 	return slices.Concat(slices.Collect(maps.Values(r.leases))...)
 }
 
@@ -102,6 +129,7 @@ func (r *registry) trackedLeases() []*Lease {
 func (r *registry) handlesOf(grant leftover.Grant) (handles []*Lease) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.indexYoung()
 	for _, lease := range r.leases[grant.ID] {
 		if lease.grant() == grant {
 			handles = append(handles, lease)
@@ -186,9 +214,17 @@ func (r *registry) checkClock(now time.Time, slept time.Duration) {
 		}
 	}
 	r.mu.Lock()
-	defer r.mu.Unlock()
+	r.indexYoung()
+	untimed := r.untimed
+	r.untimed = nil
 	r.watchingClock = len(r.leases) > 0
 	if r.watchingClock {
 		r.checkClockLater(now)
+	}
+	r.mu.Unlock()
+	for _, lease := range untimed {
+		lease.mu.Lock()
+		lease.schedule()
+		lease.mu.Unlock()
 	}
 }

@@ -10,8 +10,8 @@ import (
 	"github.com/holdfast-go/holdfast/internal/transport"
 )
 
-// Ask is part of [store.Claim]. Its script is lua/acquire.lua. A first request that travels with others, and usually
-// finds the lock free, tries a batch script before that (batch.go).
+// Ask is part of [store.Claim]. Its script is lua/acquire.lua. A first request that is likely to find the lock free tries
+// the usual step before that (step.go).
 func (c *Claim) Ask(ask store.Ask, listener store.Listener) {
 	c.mu.Lock()
 	c.limit = ask.Limit
@@ -27,8 +27,18 @@ func (c *Claim) Ask(ask store.Ask, listener store.Listener) {
 	}
 	*call = askCall{Claim: c, ask: ask, asker: listener}
 	c.unsent = call
+	first := c.first
+	c.first = nil
+	isLean := call == &c.firstAsk && isPlain(&c.request) && (first != nil || !c.server.contended.has(c.Key()))
+	if isLean {
+		call.usual = &step{key: c.Key(), places: c.places, id: c.id, terms: c.server.textOf(c.request.Terms), onlyTries: !c.request.Queue}
+	}
 	c.mu.Unlock()
-	c.server.transport.Send(call)
+	if first != nil {
+		first.passTo(call)
+	} else {
+		c.server.transport.Send(call)
+	}
 }
 
 type askCall struct {
@@ -37,7 +47,10 @@ type askCall struct {
 	ask      store.Ask // fixed once the call is no longer the claim's unsent one
 	asker    store.Listener
 	sentWith transport.Subscription
+	usual    *step // until a lean script has left it undone
 }
+
+func (c *askCall) step() *step { return c.usual }
 
 func (c *askCall) Class() transport.Class { return transport.Class{Replicas: c.request.Replicas} }
 
@@ -59,14 +72,10 @@ func (c *askCall) leaveLane() {
 	}
 }
 
-// isPlain reports whether, with nobody in the way, setting the key is all there is to do.
-func (c *askCall) isPlain() bool {
-	r := &c.request
-	needsMoreThanTheKey := r.Mode != store.Exclusive || r.Job || r.Replicas > 0
-	return c == &c.firstAsk && !needsMoreThanTheKey
-}
-
 func (c *askCall) Command(route transport.Route) transport.Command {
+	if c.usual != nil {
+		return c.server.commandOf(c.usual, route)
+	}
 	r := &c.request
 	keyCount := usualKeys
 	var number, headStart, maxWaiters, window, awaitedRun string
@@ -94,15 +103,19 @@ func (c *askCall) Command(route transport.Route) transport.Command {
 	}
 	c.sentWith = route.Inbox
 	return transport.Command{Script: acquireScript, Keys: c.server.scriptKeys(r.Key, route.Slotted, keyCount), Args: []string{
-		c.server.recoveryArg(route, false), c.id, formatTerms(r.Terms), millis(r.Terms.TTL), string(r.Mode), strconv.Itoa(r.Permits), strconv.Itoa(c.ask.Limit),
+		c.server.recoveryArg(route, false), c.id, c.server.textOf(r.Terms).text, millis(r.Terms.TTL), string(r.Mode), strconv.Itoa(r.Permits), strconv.Itoa(c.ask.Limit),
 		number, route.Inbox.Channel, yesOrNo(!route.Inbox.Proven), cmp.Or(c.ask.Beside, yesOrNo(r.Nested)), headStart, maxWaiters, window, awaitedRun,
 	}}
 }
 
 func (c *askCall) Finish(result transport.Result) {
-	if isUsual(result) {
+	switch {
+	case isUndone(result):
+		c.usual = nil
+		c.server.transport.SendAfter(c, result)
+	case isUsual(result):
 		c.report(result)
-	} else {
+	default:
 		go c.finishSlowly(result)
 	}
 }
@@ -135,8 +148,11 @@ func (c *askCall) report(result transport.Result) {
 	}
 	c.mu.Unlock()
 
-	if answer.Fault == nil {
+	if isLeanRefusal := c.usual != nil && answer.Verdict == store.Locked; answer.Fault == nil && !isLeanRefusal {
 		c.server.noteMarker(result, c.Key())
+	}
+	if c == &c.firstAsk && c.usual == nil && answer.Fault == nil && isPlain(&c.request) {
+		c.server.contended.note(c.Key(), answer.Verdict == store.Locked && (c.request.Queue || answer.Refusal.Waiters > 0))
 	}
 	switch {
 	case !reply.lacksInbox:

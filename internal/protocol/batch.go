@@ -3,19 +3,11 @@ package protocol
 import (
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/holdfast-go/holdfast/internal/store"
 	"github.com/holdfast-go/holdfast/internal/transport"
-)
-
-// A batch script serves many exclusive locks in one call, as long as nobody else wants them. It leaves every other
-// case to the request's own script.
-
-// The replies that a member of a merged call would have had alone.
-var (
-	replyHeld     = []string{string(store.Held)}
-	replyRestored = []string{string(store.Restored)}
 )
 
 // merge is a [transport.Merger]. Renewals have lanes of their own, so a batch has either those or the rest.
@@ -23,107 +15,94 @@ func (s *Server) merge(route transport.Route, requests []transport.Request) tran
 	if requests[0].Class().Renewal {
 		return s.mergeRenewals(route, requests)
 	}
-	return s.mergeAcquiresAndReleases(route, requests)
+	return s.mergeSteps(route, requests)
 }
 
-// A batchItem is an acquire or a release.
-type batchItem struct {
-	claim *Claim
-	// arg is a release's token, or an acquire's id with its terms if they differ from those of the one before.
-	arg string
-}
-
-func (s *Server) mergeAcquiresAndReleases(route transport.Route, requests []transport.Request) transport.Merged {
+// mergeSteps joins the usual steps of many locks into one call of lua/many.lua.
+func (s *Server) mergeSteps(route transport.Route, requests []transport.Request) transport.Merged {
 	members := make([]int, 0, len(requests))
-	items := make([]batchItem, 0, len(requests))
-	var terms termsText
-	for i, request := range requests {
-		if ask, ok := request.(*askCall); ok && ask.isPlain() {
-			arg := ask.id
-			if terms.set(ask.request.Terms) {
-				arg += ":" + terms.text
+	steps := make([]*step, 0, len(requests))
+	gather := func(frees bool) {
+		for i, request := range requests {
+			if call, ok := request.(stepper); ok {
+				if step := call.step(); step != nil && !step.passes && frees == (step.fence != 0) {
+					members = append(members, i)
+					steps = append(steps, step)
+				}
 			}
-			members = append(members, i)
-			items = append(items, batchItem{ask.Claim, arg})
 		}
 	}
-	acquires := len(members)
-	for i, request := range requests {
-		if release, ok := request.(*releaseCall); ok && release.deletes != 0 {
-			token := release.deletedToken()
-			terms.set(token.Terms)
-			members = append(members, i)
-			items = append(items, batchItem{release.Claim, formatTokenWith(token, terms.text)})
-		}
-	}
-	if len(members) < 2 {
+	gather(false)
+	takes := len(steps)
+	gather(true)
+	if len(steps) < 2 {
 		return transport.Merged{}
 	}
 
-	header := []string{s.recoveryArg(route, true), strconv.Itoa(acquires)}
-	merged := transport.Merged{Members: members}
+	command := transport.Command{Script: manyScript, Args: []string{s.recoveryArg(route, true), takers(steps[:takes]), tokens(steps[takes:])}}
 	if route.Slotted {
-		merged.Command = s.clusterBatch(header, items, acquires)
+		command.Script = manyClusterScript
+		command.Args = s.appendUndeclaredKeys(command.Args, steps)
 	} else {
-		merged.Command = s.batch(header, items)
-	}
-	merged.Split = func(reply []string, give func(int, []string)) { splitBatchReply(reply, len(members), acquires, give) }
-	return merged
-}
-
-// termsText formats terms only when they differ from the last.
-type termsText struct {
-	terms store.Terms
-	text  string
-}
-
-func (t *termsText) set(terms store.Terms) (changed bool) {
-	if terms == t.terms {
-		return false
-	}
-	*t = termsText{terms, formatTerms(terms)}
-	return true
-}
-
-func (s *Server) batch(header []string, items []batchItem) transport.Command {
-	keys := make([]string, 2+2*len(items))
-	args := append(make([]string, 0, len(header)+len(items)), header...)
-	keys[0], keys[1] = s.fence, s.marker
-	for i, item := range items {
-		keys[2+i] = item.claim.Key()
-		keys[2+len(items)+i] = item.claim.places
-		args = append(args, item.arg)
-	}
-	return transport.Command{Script: batchScript, Keys: keys, Args: args}
-}
-
-func (s *Server) clusterBatch(header []string, items []batchItem, acquires int) transport.Command {
-	args := append(make([]string, 0, len(header)+3*len(items)+acquires), header...)
-	for i, item := range items {
-		args = append(args, item.claim.Key(), item.claim.places)
-		if i < acquires {
-			args = append(args, s.fenceKey(item.claim.Key(), true))
+		command.Keys = make([]string, 2*len(steps), 2*len(steps)+2)
+		for i, step := range steps {
+			command.Keys[i], command.Keys[len(steps)+i] = step.key, step.places
 		}
-		args = append(args, item.arg)
+		command.Keys = append(command.Keys, s.marker, s.fence)
 	}
-	return transport.Command{Script: batchClusterScript, Args: args}
+	split := func(reply []string, give func(int, []string)) { splitSteps(reply, len(members), takes, give) }
+	return transport.Merged{Command: command, Members: members, Split: split}
 }
 
-func splitBatchReply(reply []string, count, acquires int, give func(int, []string)) {
-	if len(reply) == 0 {
-		for i := range count {
-			give(i, nil)
+// takers is one argument for them all, which costs both sides less than one for each.
+func takers(steps []*step) string {
+	var words strings.Builder
+	words.Grow(32 * (len(steps) + 2))
+	var terms *termsText
+	for _, step := range steps {
+		words.WriteString(step.id)
+		if terms == nil || step.terms.text != terms.text {
+			terms = step.terms
+			words.WriteByte(':')
+			words.WriteString(terms.text)
 		}
-		return
+		words.WriteByte(' ')
 	}
+	return words.String()
+}
+
+func tokens(steps []*step) string {
+	var words strings.Builder
+	if len(steps) > 0 {
+		words.Grow(len(steps) * (56 + len(steps[0].terms.text)))
+	}
+	for _, step := range steps {
+		writeToken(&words, store.Token{ID: step.id, Fence: step.fence}, step.terms.text)
+		words.WriteByte(' ')
+	}
+	return words.String()
+}
+
+func (s *Server) appendUndeclaredKeys(args []string, steps []*step) []string {
+	args = slices.Grow(args, 3*len(steps))
+	for _, step := range steps {
+		args = append(args, step.key, step.places)
+		if step.fence == 0 {
+			args = append(args, s.fenceKey(step.key, true))
+		}
+	}
+	return args
+}
+
+func splitSteps(reply []string, count, takes int, give func(int, []string)) {
 	granted := []string{"granted", reply[0]}
 	undone := reply[1:]
 	for i := range count {
 		switch {
 		case len(undone) > 0 && parseInt(undone[0]) == int64(i+1):
 			undone = undone[1:]
-			give(i, nil)
-		case i < acquires:
+			give(i, replyUndone)
+		case i < takes:
 			give(i, granted)
 		default:
 			give(i, replyHeld)
@@ -131,43 +110,45 @@ func splitBatchReply(reply []string, count, acquires int, give func(int, []strin
 	}
 }
 
-// mergeRenewals takes those of exclusive leases, unless a handle has to leave word of itself.
 func (s *Server) mergeRenewals(route transport.Route, requests []transport.Request) transport.Merged {
 	var members []int
-	var locks, sideKeys, args []string
-	var terms termsText
-	var lastTTL time.Duration
-	restores := s.isRestoring()
+	var renewals []*renewCall
 	for i, request := range requests {
-		renewal, ok := request.(*renewCall)
-		if !ok || renewal.Token.Share || renewal.keyCount != 0 || renewal.resumedFor() > 0 {
-			continue
-		}
-		var ttl string
-		if renewal.TTL != lastTTL {
-			lastTTL = renewal.TTL
-			ttl = millis(lastTTL)
-		}
-		terms.set(renewal.Token.Terms)
-		key := renewal.Key()
-		members = append(members, i)
-		locks = append(locks, key)
-		args = append(args, formatTokenWith(renewal.Token, terms.text), ttl)
-		if restores {
-			sideKeys = append(sideKeys, SideKey(key, "requests"), SideKey(key, "ended"), s.fenceKey(key, route.Slotted))
+		if renewal, ok := request.(*renewCall); ok && renewal.isLean() {
+			members = append(members, i)
+			renewals = append(renewals, renewal)
 		}
 	}
 	if len(members) < 2 {
 		return transport.Merged{}
 	}
+	return transport.Merged{Command: s.renewalsCommand(route, renewals), Members: members, Split: splitRenewals}
+}
 
-	header := []string{s.recoveryArg(route, true), strconv.Itoa(len(members))}
-	command := transport.Command{Script: renewBatchScript, Args: slices.Concat(header, args, locks, sideKeys)}
-	if !route.Slotted {
-		command.Keys = slices.Concat([]string{s.marker}, locks, sideKeys)
-		command.Args = command.Args[:len(header)+len(args)]
+// renewalsCommand calls lua/renew_batch.lua.
+func (s *Server) renewalsCommand(route transport.Route, renewals []*renewCall) transport.Command {
+	keys := make([]string, 0, len(renewals)+1)
+	args := append(make([]string, 0, 2+2*len(renewals)), s.recoveryArg(route, true), strconv.Itoa(len(renewals)))
+	var lastTTL time.Duration
+	for _, renewal := range renewals {
+		var ttl string
+		if renewal.TTL != lastTTL {
+			lastTTL = renewal.TTL
+			ttl = millis(lastTTL)
+		}
+		keys = append(keys, renewal.Key())
+		args = append(args, formatTokenWith(renewal.Token, s.textOf(renewal.Token.Terms).text), ttl)
 	}
-	return transport.Merged{Command: command, Members: members, Split: splitRenewalReply}
+	if s.isRestoring() {
+		for _, renewal := range renewals {
+			key := renewal.Key()
+			keys = append(keys, SideKey(key, "requests"), SideKey(key, "ended"), s.fenceKey(key, route.Slotted))
+		}
+	}
+	if route.Slotted && len(renewals) > 1 {
+		return transport.Command{Script: renewBatchScript, Args: append(args, keys...)}
+	}
+	return transport.Command{Script: renewBatchScript, Keys: append(keys, s.markerKey(keys[0], route.Slotted)), Args: args}
 }
 
 // isRestoring reports whether grants have been missing just now. Only then are the keys that put them back worth sending.
@@ -176,15 +157,18 @@ func (s *Server) isRestoring() bool {
 	return at != nil && time.Since(*at) < 2*time.Second
 }
 
-func splitRenewalReply(reply []string, give func(int, []string)) {
-	for i, letter := range reply[0] {
-		switch letter {
-		case 'h':
-			give(i, replyHeld)
-		case 'r':
-			give(i, replyRestored)
-		default:
-			give(i, nil)
-		}
+func splitRenewals(reply []string, give func(int, []string)) {
+	for i := range len(reply[0]) {
+		give(i, replyOfLetter(reply[0][i]))
 	}
+}
+
+func replyOfLetter(letter byte) []string {
+	switch letter {
+	case 'h':
+		return replyHeld
+	case 'r':
+		return replyRestored
+	}
+	return replyUndone
 }

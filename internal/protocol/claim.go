@@ -42,10 +42,11 @@ type Claim struct {
 	renewing int
 	goneBy   time.Time
 
-	limit      int      // of a semaphore, in the latest request
-	firstAsk   askCall  // saves most claims an allocation
-	unsent     *askCall // the request that waits for its turn, if any
-	awaitedRun string   // for a run-once job: the least fence of a success that came after the first refusal
+	limit      int        // of a semaphore, in the latest request
+	first      *firstCall // that its first request takes over, if any
+	firstAsk   askCall    // saves most claims an allocation
+	unsent     *askCall   // the request that waits for its turn, if any
+	awaitedRun string     // for a run-once job: the least fence of a success that came after the first refusal
 
 	listener store.Listener // set while the claim gets notices
 	// inbox is the subscription that was there when the claim last knew where it stood.
@@ -87,10 +88,15 @@ func (s *Server) Attach(id string, request store.Request) store.Claim { return s
 
 // AttachAs is Attach for a quorum.
 func (s *Server) AttachAs(id string, request store.Request) *Claim {
+	return s.attach(id, request, time.Now())
+}
+
+// attach is for a grant whose TTL was set no later than the given time.
+func (s *Server) attach(id string, request store.Request, granted time.Time) *Claim {
 	c := s.OpenAs(id, request)
 	c.state = holding
 	c.trace = knownTrace
-	c.mayLastFor(request.Terms.TTL, time.Now())
+	c.mayLastFor(request.Terms.TTL, granted)
 	return c
 }
 

@@ -25,7 +25,7 @@ func TestDemotedPrimaryGivesNoVerdictOnAMissingGrant(t *testing.T) {
 	}{
 		"renew":             {renewScript.Source(), []string{"", "ID", "1", "1000", "", "1000:0:me", "exclusive", "1", "0"}},
 		"adopt":             {adoptScript.Source(), []string{"", "ID", "1", "1000:0:me", ""}},
-		"release":           {releaseScript.Source(), []string{"", "", "ID", "1", "1", "", "", "", ""}},
+		"release":           {releaseScript.Source(), []string{"", "ID", "1", "1", "", "", "", ""}},
 		"release_migrating": {releaseMigratingScript.Source(), []string{"", "ID", "1", "1"}},
 		"evict":             {evictScript.Source(), []string{"", "channel", "revoke", "", "", "ID:1"}},
 		"touch":             {touchScript.Source(), []string{"token"}},

@@ -2,8 +2,6 @@ package protocol
 
 import (
 	"strings"
-	"sync"
-	"sync/atomic"
 )
 
 // Reserved marks the keys and channels that holdfast adds. No lock key may contain it.
@@ -84,31 +82,12 @@ func (s *Server) scriptKeys(key string, slotted bool, count int) []string {
 
 // fenceKey is one key for all of a prefix's locks, or one for each slot where a script's keys must share one.
 func (s *Server) fenceKey(key string, slotted bool) string {
-	if !slotted {
-		return s.fence
+	if slotted {
+		if own := slot(key); own != slot(s.fence) {
+			return padToSlot(s.fence, ":", own)
+		}
 	}
-	own := slot(key)
-	known := s.slotFences.of(own)
-	if name := known.Load(); name != nil {
-		return *name
-	}
-	name := s.fence
-	if own != slot(s.fence) {
-		name = padToSlot(s.fence+":", own)
-	}
-	known.Store(&name)
-	return name
-}
-
-// slotFences keeps the fence keys that have been worked out, by slot.
-type slotFences struct {
-	once  sync.Once
-	names []atomic.Pointer[string]
-}
-
-func (f *slotFences) of(slot uint16) *atomic.Pointer[string] {
-	f.once.Do(func() { f.names = make([]atomic.Pointer[string], slotCount) })
-	return &f.names[slot]
+	return s.fence
 }
 
 // QuoteGlob returns the Redis pattern that matches just text.

@@ -11,7 +11,7 @@ import (
 
 func TestEverySlotHasAPad(t *testing.T) {
 	for want := range uint16(slotCount) {
-		if key := padToSlot("stem:", want); slot(key) != want || strings.Contains(key, "\x00") {
+		if key := padToSlot("stem", ":", want); slot(key) != want || strings.Contains(key, "\x00") {
 			t.Fatalf("%q is in slot %d, want %d", key, slot(key), want)
 		}
 	}

@@ -2,6 +2,7 @@ package protocol
 
 import (
 	"cmp"
+	"maps"
 	"strconv"
 	"strings"
 	"time"
@@ -10,7 +11,7 @@ import (
 	"github.com/holdfast-go/holdfast/internal/transport"
 )
 
-// The scripts work out the recovery window themselves, from a marker key: see lua/lib/window.lua. All that the client
+// The scripts work out the recovery window themselves, from a marker key: see lua/lib/check.lua. All that the client
 // adds is where a cluster node keeps its marker, and whether it has seen one there before.
 
 // A markerView is what the client knows of one node's marker. It is replaced, and never changed.
@@ -32,8 +33,10 @@ type nodeID struct {
 
 // markerKey is the one that a script declares.
 func (s *Server) markerKey(key string, slotted bool) string {
-	if own := slot(key); slotted && own != slot(s.marker) {
-		return padToSlot(s.markerStem+"s", own)
+	if slotted {
+		if own := slot(key); own != slot(s.marker) {
+			return padToSlot(s.markerStem, "s", own)
+		}
 	}
 	return s.marker
 }
@@ -60,8 +63,7 @@ func (s *Server) formatRecovery(seen, numbers string) string {
 
 func (s *Server) viewOf(route transport.Route) *markerView {
 	id := nodeID{route.Node, route.Slotted}
-	known, _ := s.markers.Load(id)
-	view, _ := known.(*markerView)
+	view := (*s.markers.Load())[id]
 	if view != nil && (view.until.IsZero() || time.Now().Before(view.until)) {
 		return view
 	}
@@ -82,7 +84,9 @@ func (s *Server) replaceView(id nodeID, view markerView) *markerView {
 		view.usual = s.formatRecovery("yes", view.numbers)
 		view.sure = s.formatRecovery("sure", view.numbers)
 	}
-	s.markers.Store(id, &view)
+	views := maps.Clone(*s.markers.Load())
+	views[id] = &view
+	s.markers.Store(&views) // what a race loses is found out again
 	return &view
 }
 

@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"cmp"
 	"context"
 	"strconv"
 	"time"
@@ -17,9 +18,13 @@ const (
 	settleLimit = 100 * time.Millisecond
 )
 
-// End is part of [store.Claim]. Its script is lua/release.lua, unless a batch script can do the job (batch.go).
-func (c *Claim) End(ending store.Ending) (store.Standing, *store.Fault) {
+// End is part of [store.Claim]. Its script is lua/release.lua, unless the usual step will do (step.go).
+func (c *Claim) End(ending store.Ending) (store.Standing, *store.Fault) { return c.end(ending, nil) }
+
+// end takes over the first call, if one has left already.
+func (c *Claim) end(ending store.Ending, first *firstCall) (store.Standing, *store.Fault) {
 	again, settled := c.stop()
+	again = again && first == nil
 	if settled != nil && !ending.Worked() {
 		select {
 		case <-settled:
@@ -35,7 +40,7 @@ func (c *Claim) End(ending store.Ending) (store.Standing, *store.Fault) {
 		return store.Gone, nil
 	}
 
-	standing, resent, fault := c.release(ending)
+	standing, resent, fault := c.release(ending, first)
 	if overtakes && !again {
 		c.releaseAgainIfNeeded(ending)
 	}
@@ -73,15 +78,24 @@ func (c *Claim) releaseAgainIfNeeded(ending store.Ending) {
 		liftsBar := ending.Worked() && c.trace != unknownTrace
 		c.mu.Unlock()
 		if tookLate || liftsBar {
-			_, _, _ = c.release(ending)
+			_, _, _ = c.release(ending, nil)
 		}
 	})
 }
 
-func (c *Claim) release(ending store.Ending) (standing store.Standing, resent bool, fault *store.Fault) {
+func (c *Claim) release(ending store.Ending, first *firstCall) (standing store.Standing, resent bool, fault *store.Fault) {
 	policy := retry.Policy{Limit: releaseLimit, Persist: true, Patience: time.Second, Pulse: &c.server.pulse, Lane: c}
+	if first != nil {
+		policy.Limit -= retry.PulseGap // for which it may have waited
+	}
 	return retry.Do(context.Background(), policy, func(try *retry.Try[store.Standing]) {
-		c.server.transport.Send(&releaseCall{Claim: c, ending: ending, try: try})
+		call := &releaseCall{Claim: c, ending: ending, try: try}
+		if first == nil {
+			c.server.transport.Send(call)
+			return
+		}
+		first.passTo(call)
+		first = nil
 	})
 }
 
@@ -96,8 +110,9 @@ type releaseCall struct {
 
 	// These are set when it departs.
 	barring bool
-	// deletes is the fence of a grant that, if nobody waits, needs nothing but its key deleted. Otherwise it is zero.
-	deletes int64
+	usual   *step
+	// general says that a lean script has left it undone.
+	general bool
 	// lockKeyOnly is set once the slot has turned out to be migrating.
 	lockKeyOnly bool
 }
@@ -109,46 +124,48 @@ func (c *releaseCall) Depart(route transport.Route) bool {
 	isWanted := c.try.DepartAt(route.Now)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !isWanted && c.releaseSent {
+	if !isWanted && c.releaseSent && !c.general {
 		return false
 	}
 	c.releaseSent = true
 	c.barring = c.trace == unknownTrace || c.inFlight > 0
-	token := &c.ending.Token
-	leavesSomething := token.Terms.MinHold > 0 || c.ending.Succeeded || c.handles() != ""
-	switch {
-	case c.barring, c.lockKeyOnly, leavesSomething, token.Share:
-		c.deletes = 0
-	case c.ending.Worked():
-		c.deletes = token.Fence
-	case c.request.Mode == store.Exclusive:
-		c.deletes = c.fence
+	fence := c.ending.Token.Fence
+	if !c.ending.Worked() && c.request.Mode == store.Exclusive {
+		fence = c.fence
+	}
+	c.usual = nil
+	if fence != 0 && !c.general && !c.barring && !c.lockKeyOnly && !c.server.leavesSomething(&c.ending) {
+		terms := cmp.Or(c.ending.Token.Terms, c.request.Terms)
+		c.usual = &step{key: c.Key(), places: c.places, id: c.id, terms: c.server.textOf(terms), fence: fence}
+		c.usual.mayPass, c.usual.passes = !c.server.InQuorum, c.server.contended.has(c.Key())
 	}
 	return true
 }
 
+func (c *releaseCall) step() *step { return c.usual }
+
+// leavesSomething reports whether the release of a lock that nobody wants has more to do than to delete its key.
+func (s *Server) leavesSomething(ending *store.Ending) bool {
+	return ending.Token.Share || ending.Token.Terms.MinHold > 0 || ending.Succeeded || s.handles(ending) != ""
+}
+
 // handles tells the script whether another handle might put the grant back.
-func (c *releaseCall) handles() string {
-	switch handles := c.ending.Handles; {
-	case handles == store.OneHandle, c.server.endedFor(0) == 0:
+func (s *Server) handles(ending *store.Ending) string {
+	switch handles := ending.Handles; {
+	case handles == store.OneHandle, s.endedFor(0) == 0:
 		return ""
-	case handles == store.SeveralHandles, c.server.InQuorum: // whose other handle may have left word on other servers only
+	case handles == store.SeveralHandles, s.InQuorum: // whose other handle may have left word on other servers only
 		return "several"
 	}
 	return "unknown"
 }
 
-// deletedToken is for a call whose deletes is set.
-func (c *releaseCall) deletedToken() store.Token {
-	if c.ending.Worked() {
-		return c.ending.Token
-	}
-	return store.Token{ID: c.id, Fence: c.deletes, Terms: c.request.Terms}
-}
-
 func (c *releaseCall) Command(route transport.Route) transport.Command {
+	if c.usual != nil {
+		return c.server.commandOf(c.usual, route)
+	}
 	ending := &c.ending
-	var token, fence, window string
+	var fence, window string
 	if ending.Worked() && !ending.AnyFence {
 		fence = strconv.FormatInt(ending.Token.Fence, 10)
 	}
@@ -159,15 +176,12 @@ func (c *releaseCall) Command(route transport.Route) transport.Command {
 	}
 
 	keyCount := usualKeys
-	if c.deletes != 0 {
-		token = FormatToken(c.deletedToken())
-	}
 	if ending.Succeeded {
 		keyCount = withRecord
 		window = millis(c.request.Window)
 	}
 	endedFor := optionalMillis(c.server.endedFor(ending.Token.Terms.TTL))
-	args := []string{recovery, token, c.id, fence, worked, yesOrNo(c.barring), window, endedFor, c.handles()}
+	args := []string{recovery, c.id, fence, worked, yesOrNo(c.barring), window, endedFor, c.server.handles(&c.ending)}
 	if mayRestore := recovery != "" && ending.Valid; mayRestore {
 		keyCount = allKeys
 		args = append(args, c.describe(ending.Token)...)
@@ -177,9 +191,13 @@ func (c *releaseCall) Command(route transport.Route) transport.Command {
 }
 
 func (c *releaseCall) Finish(result transport.Result) {
-	if isUsual(result) {
+	switch {
+	case isUndone(result):
+		c.general = true
+		c.server.transport.SendAfter(c, result)
+	case isUsual(result):
 		c.report(result)
-	} else {
+	default:
 		go c.finishSlowly(result)
 	}
 }
@@ -199,7 +217,7 @@ func (c *releaseCall) finishSlowly(result transport.Result) {
 	c.report(result)
 }
 
-func (c *releaseCall) endsForGood() bool { return c.handles() == "several" }
+func (c *releaseCall) endsForGood() bool { return c.server.handles(&c.ending) == "several" }
 
 func (c *releaseCall) report(result transport.Result) {
 	standing, fault := parseStanding(result)

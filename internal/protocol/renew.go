@@ -10,7 +10,7 @@ import (
 	"github.com/holdfast-go/holdfast/internal/validity"
 )
 
-// Renew is part of [store.Claim]. Its script is lua/renew.lua. Exclusive renewals that travel together try a batch
+// Renew is part of [store.Claim]. Its script is lua/renew.lua. That of an exclusive lease tries a lean
 // script before that (batch.go).
 func (c *Claim) Renew(renewal store.Renewal, done func(store.Standing, *store.Fault)) {
 	c.server.transport.Send(&renewCall{Claim: c, Renewal: renewal, done: done})
@@ -22,6 +22,8 @@ type renewCall struct {
 	done func(store.Standing, *store.Fault)
 	// keyCount is set once the slot has turned out to be migrating, and only the keys that the grant has can be named.
 	keyCount int
+	// general says that the lean script has not done it.
+	general  bool
 	flight   flight
 	departed bool
 }
@@ -31,6 +33,10 @@ func (c *renewCall) Class() transport.Class {
 }
 
 func (c *renewCall) isFromLease() bool { return !c.ValidUntil.IsZero() }
+
+func (c *renewCall) isLean() bool {
+	return !c.general && !c.Token.Share && c.isFromLease() && c.resumedFor() == 0
+}
 
 // resumedFor is for how long the server is to know that the grant has this handle beside its first.
 func (c *renewCall) resumedFor() time.Duration {
@@ -57,6 +63,9 @@ func (c *renewCall) Depart(transport.Route) bool {
 }
 
 func (c *renewCall) Command(route transport.Route) transport.Command {
+	if c.isLean() {
+		return c.server.renewalsCommand(route, []*renewCall{c})
+	}
 	keyCount := c.keyCount
 	if keyCount == 0 && c.server.Recovery == 0 && c.resumedFor() == 0 {
 		keyCount = c.grantsKeys()
@@ -78,9 +87,16 @@ func (c *renewCall) grantsKeys() int {
 }
 
 func (c *renewCall) Finish(result transport.Result) {
-	if isUsual(result) {
+	if len(result.Reply) == 1 && len(result.Reply[0]) == 1 { // of the lean script, alone
+		result.Reply = replyOfLetter(result.Reply[0][0])
+	}
+	switch {
+	case isUndone(result):
+		c.general = true
+		c.server.transport.SendAfter(c, result)
+	case isUsual(result):
 		c.report(result)
-	} else {
+	default:
 		go c.finishSlowly(result)
 	}
 }
@@ -88,7 +104,7 @@ func (c *renewCall) Finish(result transport.Result) {
 func (c *renewCall) finishSlowly(result transport.Result) {
 	result = c.server.followUp(c, result)
 	if result.Fault != nil && result.Fault.Migrating {
-		c.keyCount = c.grantsKeys()
+		c.general, c.keyCount = true, c.grantsKeys()
 		result = c.server.do(c).After(result)
 	}
 	c.report(result)

@@ -42,12 +42,14 @@ type Server struct {
 	transport          *transport.Transport
 	opaque             bool
 	fence              string
-	slotFences         slotFences
 	marker, markerStem string
-	markers            sync.Map // nodeID to *markerView
+	markers            atomic.Pointer[map[nodeID]*markerView]
 	// restoredAt is when a renewal last put a grant back.
 	restoredAt atomic.Pointer[time.Time]
 	pulse      retry.Pulse
+	lastTerms  atomic.Pointer[termsText]
+	contended  contendedNames
+	idleCalls  sync.Pool // of *firstCall
 }
 
 // NewServer returns the locks on rdb. It does no I/O.
@@ -60,6 +62,7 @@ func NewServer(rdb redis.UniversalClient, config Config) (*Server, error) {
 	}
 	s.markerStem = config.Prefix + Reserved + "marker:" + strconv.Itoa(transport.Database(rdb)) + ":"
 	s.marker = s.markerStem + "0"
+	s.markers.Store(&map[nodeID]*markerView{})
 	return s, nil
 }
 

@@ -23,9 +23,9 @@ func hashTag(key string) (tag string, ok bool) {
 	return tag, closed && tag != ""
 }
 
-// padToSlot extends stem, which has no hash tag, to a key in the given slot.
-func padToSlot(stem string, slot uint16) string {
-	return stem + string(pad(crc16(0, stem), slot)[:])
+// padToSlot extends stem, which has no hash tag, by a separator and then to a key in the given slot.
+func padToSlot(stem, separator string, slot uint16) string {
+	return stem + separator + string(pad(crc16(crc16(0, stem), separator), slot)[:])
 }
 
 // pad takes a stem with the given checksum to slot. The checksum is linear, so the pad is looked up by the

@@ -19,13 +19,39 @@ func FormatToken(t store.Token) string { return formatTokenWith(t, formatTerms(t
 
 // formatTokenWith is for a caller that has the text of the token's terms.
 func formatTokenWith(t store.Token, terms string) string {
+	var text strings.Builder
+	text.Grow(len(t.ID) + len(terms) + 26)
+	writeToken(&text, t, terms)
+	return text.String()
+}
+
+func writeToken(text *strings.Builder, t store.Token, terms string) {
 	state := "h:"
 	if t.Share {
 		state = "s:"
 	}
 	var digits [20]byte
-	fence := strconv.AppendInt(digits[:0], t.Fence, 10)
-	return valuePrefix + state + t.ID + ":" + string(fence) + ":" + terms
+	text.WriteString(valuePrefix + state)
+	text.WriteString(t.ID)
+	text.WriteByte(':')
+	text.Write(strconv.AppendInt(digits[:0], t.Fence, 10))
+	text.WriteByte(':')
+	text.WriteString(terms)
+}
+
+type termsText struct {
+	store.Terms
+	text string
+}
+
+// textOf formats terms only when they differ from the last.
+func (s *Server) textOf(terms store.Terms) *termsText {
+	last := s.lastTerms.Load()
+	if last == nil || last.Terms != terms {
+		last = &termsText{terms, formatTerms(terms)}
+		s.lastTerms.Store(last)
+	}
+	return last
 }
 
 func formatTerms(t store.Terms) string {

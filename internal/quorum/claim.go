@@ -37,6 +37,11 @@ func (q *Quorum) Open(request store.Request) store.Claim {
 	return &claim{quorum: q, request: request}
 }
 
+// Try is part of [store.Store].
+func (q *Quorum) Try(request store.Request) (store.Claim, store.Answer) {
+	return q.Open(request), store.Answer{}
+}
+
 // Attach is part of [store.Store].
 func (q *Quorum) Attach(id string, request store.Request) store.Claim {
 	a := &attempt{id: id}

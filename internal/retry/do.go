@@ -82,7 +82,7 @@ func Do[T any](ctx context.Context, policy Policy, send func(*Try[T])) (value T,
 	first := &Try[T]{outcomes: make(chan outcome[T], maxUnanswered)}
 	send(first)
 	if policy.Pulse != nil {
-		policy.Limit -= pulseGap
+		policy.Limit -= PulseGap
 		select {
 		case o := <-first.outcomes:
 			if o.fault == nil {

@@ -5,8 +5,8 @@ import (
 	"time"
 )
 
-// pulseGap is well below the earliest that a request is resent or given up.
-const pulseGap = 100 * time.Millisecond
+// PulseGap is well below the earliest that a request is resent or given up.
+const PulseGap = 100 * time.Millisecond
 
 // A Pulse saves each request a timer of its own. Nearly all are answered before its next beat, and only the
 // rest set one. Without it, many callers on different names get 0.90 times as many locks a second.
@@ -24,7 +24,7 @@ func (p *Pulse) Next() <-chan struct{} {
 		}
 		next := make(chan struct{})
 		if p.next.CompareAndSwap(nil, &next) {
-			time.AfterFunc(pulseGap, func() {
+			time.AfterFunc(PulseGap, func() {
 				p.next.Store(nil)
 				close(next)
 			})

@@ -62,6 +62,8 @@ type Request struct {
 	Replicas       int
 	// Queue takes a place if the lock is held.
 	Queue bool
+	// EndsIfRefused says that the caller will not ask again.
+	EndsIfRefused bool
 	// MaxWaiters, if set, turns away a newcomer that would wait behind so many.
 	MaxWaiters int
 	// HeadStart places the caller as if it had come so much earlier.

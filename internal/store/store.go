@@ -14,6 +14,10 @@ type Store interface {
 	Check(*Request) error
 	// Open returns a claim with a new id. It sends nothing.
 	Open(Request) Claim
+	// Try is Open for a caller that is about to ask. Where the lock is likely to be free it sends the first request, and
+	// waits a moment. If it has a grant, the claim holds that. If it has a refusal that ends the call, there is no claim.
+	// Otherwise the answer is zero, and the claim's first Ask takes that request over.
+	Try(Request) (Claim, Answer)
 	// Attach returns a claim for a grant that was made earlier, perhaps to another process.
 	Attach(id string, request Request) Claim
 

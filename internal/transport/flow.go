@@ -157,7 +157,10 @@ func shorter(a, b time.Duration) time.Duration {
 }
 
 // batchSize is how many of the waiting requests the next batch may take. A long backlog is spread over all the senders.
-func (f flowLimit) batchSize(waiting, inFlight int) int {
-	size := max(maxMerged, min(waiting, f.size)/maxSenders)
+func (f flowLimit) batchSize(usual, waiting, inFlight int) int {
+	if usual == 0 || f.hasShrunk() {
+		usual = maxMerged
+	}
+	size := max(usual, min(waiting, f.size)/maxSenders)
 	return max(min(size, f.size-inFlight), minLimit)
 }

@@ -83,7 +83,7 @@ func TestBatchFitsTheFlowLimit(t *testing.T) {
 		{8192, 500, 0, maxMerged},
 		{8192, 100_000, 0, 1024},
 	} {
-		if got := (flowLimit{size: test.limit}).batchSize(test.waiting, test.inFlight); got != test.want {
+		if got := (flowLimit{size: test.limit}).batchSize(0, test.waiting, test.inFlight); got != test.want {
 			t.Errorf("%+v: got %d", test, got)
 		}
 	}

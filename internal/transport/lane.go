@@ -32,6 +32,8 @@ type laneConfig struct {
 	// eagerSenders is how many batches may be under way before new jobs wait to share the next one.
 	eagerSenders int
 	minLimit     int
+	// fullBatch, if set, is a number of jobs for which twice as many senders are eager, and that makes a batch.
+	fullBatch int
 	// gathers is for jobs that are in no hurry. Other lanes never wait to fill a batch.
 	gathers bool
 	// permits, if set, ration the connections.
@@ -101,13 +103,18 @@ func (l *lane) hasRoom() bool { return l.limit.hasRoom(l.inFlight) }
 func (l *lane) dispatch() {
 	switch {
 	case l.waiting() == 0:
-	case l.loading == 0 && l.senders < l.eagerSenders && l.hasRoom():
+	case l.loading == 0 && l.wantsSender() && l.hasRoom():
 		l.startSender()
 	case !l.watching:
 		l.watching = true
 		gap := max(l.patience(), l.heldUpFor(l.clock())/2) // what has been stuck for long is looked at less often
 		time.AfterFunc(min(gap, stuckAfter), l.checkProgress)
 	}
+}
+
+func (l *lane) wantsSender() bool {
+	hasFullBatch := l.fullBatch > 0 && l.waiting() >= l.fullBatch
+	return l.senders < l.eagerSenders || hasFullBatch && l.senders < 2*l.eagerSenders
 }
 
 // patience is how long to wait before another sender overtakes those that are under way. It doubles with each.
@@ -134,7 +141,7 @@ func (l *lane) shouldGather() bool {
 func (l *lane) startSender() {
 	l.senders++
 	l.loading++
-	go l.runSender(l.shouldGather())
+	go l.runSender(l.shouldGather(), l.clock() < l.burstUntil)
 }
 
 // growStack makes a new goroutine's stack large enough for go-redis while there is next to nothing on it to copy.
@@ -146,8 +153,11 @@ func growStack(i int) byte {
 	return frame[i]
 }
 
-func (l *lane) runSender(gather bool) {
+func (l *lane) runSender(gather, inBurst bool) {
 	growStack(0)
+	if inBurst {
+		runtime.Gosched() // a new goroutine runs next, ahead of the callers that would have filled its batch
+	}
 	if gather {
 		time.Sleep(gatherFor)
 	}
@@ -176,7 +186,7 @@ func (l *lane) runSender(gather bool) {
 func (l *lane) load(batch []job) ([]job, trip) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	size := min(l.limit.batchSize(l.waiting(), l.inFlight), l.waiting())
+	size := min(l.limit.batchSize(l.fullBatch, l.waiting(), l.inFlight), l.waiting())
 	batch = slices.Grow(batch, size)
 	for len(batch) < size && l.waiting() > 0 {
 		loaded := len(batch)

@@ -54,13 +54,14 @@ func (n *node) forsake(age time.Duration) {
 }
 
 func (n *node) newLane(class Class) *lane {
-	config := laneConfig{eagerSenders: 2, minLimit: minLimit, permits: n.budget.others, connections: n.connections}
+	// Four half batches keep the server and the callers busy at once. Two whole ones leave each waiting for the other.
+	config := laneConfig{eagerSenders: 2, fullBatch: maxMerged / 2, minLimit: minLimit, permits: n.budget.others, connections: n.connections}
 	if class.Renewal {
 		// They give way to nothing: when replies are slow, it is the other lanes that hold back.
 		config = laneConfig{eagerSenders: 2, minLimit: maxSenders * maxMerged, gathers: true}
 	}
 	if n.address != "" {
-		config.eagerSenders = 1 // the other nodes keep the client busy meanwhile, and the batches are twice as large
+		config.eagerSenders, config.fullBatch = 1, 0 // the other nodes keep the client busy meanwhile, and the batches are twice as large
 	}
 	return newLane(nodeCarrier{n, class.Replicas}, config)
 }

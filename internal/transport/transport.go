@@ -137,6 +137,11 @@ func New(rdb redis.UniversalClient, namespace string, merge Merger, tasks *tasks
 // Send starts call and returns at once.
 func (t *Transport) Send(call Call) { t.enqueue(job{request: call, finisher: call}) }
 
+// SendAfter sends a call again, whose earlier try has had that result.
+func (t *Transport) SendAfter(call Call, earlier Result) {
+	t.enqueue(job{request: call, finisher: call, repeated: earlier.Repeated})
+}
+
 // Do sends a request and waits for its result. The Redis client's timeouts limit that.
 func (t *Transport) Do(request Request) Result {
 	done := make(resultChannel, 1)

@@ -14,6 +14,7 @@ import (
 	"github.com/holdfast-go/holdfast/internal/retry"
 	"github.com/holdfast-go/holdfast/internal/store"
 	"github.com/holdfast-go/holdfast/internal/tasks"
+	"github.com/holdfast-go/holdfast/internal/validity"
 )
 
 // A Room is what all the waiters of one client share.
@@ -64,14 +65,32 @@ func (r *Room) Wait(ctx context.Context, plan Plan, began time.Time, onWait func
 	defer r.Tasks.End()
 	plan.Request.Deadline = plan.deadline(ctx, began)
 	plan.Request.Caller = ctx
-	w := waiter{room: r, plan: plan, claim: r.Store.Open(plan.Request), began: began, news: newNews(plan.takesHandOff())}
+	plan.Request.EndsIfRefused = plan.Wait <= 0
+	claim, answer := r.Store.Try(plan.Request)
+	switch answer.Verdict {
+	case store.Locked:
+		return Outcome{Refusal: answer.Refusal, RefusedAt: time.Now(), Refused: true, Contended: true}
+	case store.Granted:
+		if now := time.Now(); validity.CheckFresh(began, now, plan.Request.Terms.TTL, plan.Grace) == nil {
+			return Outcome{Claim: claim, Token: store.Token{ID: answer.ID, Fence: answer.Fence, Terms: plan.Request.Terms}, Sent: began, Ended: now}
+		}
+		r.Undo(claim)
+		return r.keepAsking(ctx, &plan, r.Store.Open(plan.Request), began, time.Now(), onWait)
+	default:
+		return r.keepAsking(ctx, &plan, claim, began, began, onWait)
+	}
+}
+
+// keepAsking is told when the claim's first request was sent, or is about to be.
+func (r *Room) keepAsking(ctx context.Context, plan *Plan, claim store.Claim, began, sent time.Time, onWait func(*store.Refusal)) Outcome {
+	w := waiter{room: r, plan: *plan, claim: claim, began: began, news: newNews(plan.takesHandOff())}
 	defer func() { // onWait and the plan's Limit are the user's, and may panic
 		if w.Claim == nil {
 			r.Undo(w.claim)
 		}
 	}()
 	w.startClocks(began)
-	w.ask(began)
+	w.ask(sent)
 
 	// Most first answers come before the pulse, and then no timer is needed.
 	select {

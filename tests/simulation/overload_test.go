@@ -145,6 +145,7 @@ func TestCallerThatLeavesCostsOneRelease(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		h := w.newHost()
 		w.warmUp(h)
+		w.must(w.hold(h, "cooling", holdfast.WithMinHold(time.Second)).Release(w.Context())) // teaches the general release
 		h.link.Distance(400 * time.Millisecond)
 		sent := h.link.Record(testenv.Script)
 		ctx, cancel := context.WithTimeout(w.Context(), 100*time.Millisecond)

@@ -17,33 +17,22 @@ local recovery, -- see lib/marker.lua
   awaited_run  -- the last field of the caller's first refusal, if it has had one
   = unpack(ARGV)
 
--- Stage 1: an exclusive lock that nobody holds or wants.
+-- Stage 1: the job is done, the id is barred, or another exclusive or foreign holder has the lock. The last is the
+-- usual step of a busy lock.
 --include server
 --include marker
---include window
+--include review
+--include check
+--include lock
+--include listing
+--include places
 
 local recovering = check_server()
 if not recovering then
   return {'unmarked'}
 end
-local is_job = once_window ~= ''
-if mode == 'exclusive' and not is_job and recovering == 0 and redis.call('EXISTS', lock, places) == 0
-  and not (list and redis.call('ZSCORE', list, lock)) then
-  local fence = take_fence(fence_key)
-  set_grant(lock, 'h', id, fence, terms, 'PX', ttl)
-  if list then
-    redis.call('ZADD', list, digits(now_ms() + ttl), lock, digits(now_ms() + ttl), id)
-  end
-  return {'granted', fence}
-end
-
--- Stage 2: the job is done, the id is barred, or another exclusive or foreign holder has the lock. The last is the
--- usual step of a busy lock.
---include lock
---include listing
---include places
-
 recovering = check_lock(recovering)
+local is_job = once_window ~= ''
 local queues = number ~= ''
 local request = {id = id, terms = terms, mode = mode, permits = permits, limit = limit}
 
@@ -159,7 +148,7 @@ if held.mode == 'foreign' or held.mode == 'exclusive' and held.id ~= id then
   return refuse(held.terms)
 end
 
--- Stage 3: the lock is free, has shares, or is the caller's already.
+-- Stage 2: the lock is free, has shares, or is the caller's already.
 --include holders
 --include serve
 

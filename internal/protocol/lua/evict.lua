@@ -11,7 +11,8 @@ local grants = {unpack(ARGV, 6)} -- "id:fence", or the digest of a foreign value
 
 --include server
 --include marker
---include window
+--include review
+--include check
 --include lock
 --include listing
 --include holders

@@ -2,7 +2,6 @@
 -- Replies {'held'} if the grant was there, else {'gone'}, followed by 'more' if the sweep script is needed.
 local lock, holders, shares, marker, fence_key, places, queue, requests, record, ended = unpack(KEYS)
 local recovery, -- see lib/marker.lua
-  token,       -- '' unless deleting that value is all there is to do, should nobody wait
   id,
   fence,       -- '' if the id alone names the grant
   worked,      -- '1' if the caller used the lock, which then keeps its minimum hold
@@ -14,52 +13,18 @@ local recovery, -- see lib/marker.lua
   lease_fence
   = unpack(ARGV)
 
--- Stage 1: an exclusive lock that nobody wants.
---include marker
-
-local holds_token = token ~= '' and redis.pcall('GET', lock) == token
-if holds_token and redis.call('EXISTS', places) == 0 then
-  redis.call('DEL', lock)
-  unlist_freed(lock, id)
-  return {'held'}
-end
-
--- Stage 2: the usual step of a busy lock, from one exclusive holder to the next. Leaving it to serve_queue would
--- cost the server a fifth more time.
 --include server
---include window
---include places
-
-local recovering = check_server() or window_ms + 0
-
--- The next waiter must listen. Its place must outlast a heartbeat, or those behind it would need alert_sleeper.
-local function takes_over_simply(waiter)
-  local is_long = waiter.ends - now_ms() >= MAX_PLACE_MS / 3
-  return waiter.mode == 'exclusive' and is_long and waiter.channel ~= '' and count_listeners(waiter.channel) ~= 0
-end
-
-if holds_token and recovering == 0 then
-  local head = redis.call('ZRANGE', queue, '0', '0')[1]
-  local waiter = head and read_waiter(head)
-  if waiter and takes_over_simply(waiter) then
-    redis.call('DEL', lock) -- a write that allocates nothing, after which a full server lets the script go on
-    local next_fence = take_fence(fence_key)
-    set_grant(lock, 'h', waiter.id, next_fence, waiter.terms, 'PXAT', digits(waiter.ends))
-    if list then
-      redis.call('ZREM', list, id)
-      redis.call('ZADD', list, digits(waiter.ends), lock, digits(waiter.ends), waiter.id)
-    end
-    announce(waiter, next_fence)
-    return {'held'}
-  end
-end
-
--- Stage 3: everything else.
+--include marker
+--include review
+--include check
 --include lock
 --include listing
 --include holders
+--include places
 --include restore
 --include serve
+
+local recovering = check_lock(check_server() or window_ms + 0)
 
 local function record_success(held)
   local life = left_of(tonumber(once_window), held)
@@ -72,7 +37,6 @@ local function record_success(held)
   end
 end
 
-recovering = check_lock(recovering)
 load_holders()
 local time_left = ended_ms ~= '' and redis.call('PTTL', lock)
 local held = find_grant(id)

@@ -11,7 +11,8 @@ local recovery, -- see lib/marker.lua
 
 --include server
 --include marker
---include window
+--include review
+--include check
 --include lock
 --include listing
 

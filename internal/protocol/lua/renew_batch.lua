@@ -1,18 +1,19 @@
--- Prolongs many leases' exclusive grants at once. If it is given their side keys, it also puts back those that are absent
+-- Prolongs the exclusive grants of one lease or many. If it is given their side keys, it also puts back those that are absent
 -- in the server's recovery window.
--- KEYS: the marker and the locks; then, to put back, for each lock its requests, ended and fence keys. On a cluster node
---       they cannot be declared (see batch_cluster.lua), and all but the marker follow the other arguments.
+-- KEYS: the locks; then, to put back, for each lock its requests, ended and fence keys; and the marker. On a cluster node
+--       those of several locks cannot be declared (see many_cluster.lua), and all but the marker follow the other arguments.
 -- ARGV: recovery (see lib/marker.lua) and the number of grants; then for each its token, and its TTL or '' for the same
 --       as the last.
--- Replies with a letter for each: h if it is held, r if it is restored, and - if it must go alone.
+-- Replies with a letter for each: h if it is held, r if it is restored, and - if it needs renew.lua.
 local call, args = redis.call, ARGV -- locals are quicker to reach
 local recovery, count = args[1], tonumber(args[2])
-local marker, fence_key = KEYS[1], nil
-local keys = marker and {unpack(KEYS, 2)} or {unpack(args, 3 + 2 * count)}
+local marker = KEYS[#KEYS]
+local keys = marker and KEYS or {unpack(args, 3 + 2 * count)}
 
 --include server
 --include marker
---include window
+local review = nil -- that is left to the general scripts
+--include check
 
 local recovering = check_server()
 if not recovering then
@@ -39,7 +40,7 @@ local function renew_or_restore(i, token, ttl)
   local letter, life = 'h', ttl
   if value == token then
     life = prolong(lock, ttl)
-  elseif value or recovering == 0 or not keys[side + 1] or call('EXISTS', keys[side + 1], keys[side + 2]) > 0 then
+  elseif value or recovering == 0 or not keys[side + 3] or call('EXISTS', keys[side + 1], keys[side + 2]) > 0 then
     return '-'
   else
     require_primary(lock) -- after which a full server lets the script go on

@@ -5,7 +5,8 @@ local recovery = ARGV[1] -- see lib/marker.lua
 
 --include server
 --include marker
---include window
+--include review
+--include check
 --include lock
 --include listing
 --include holders

@@ -5,6 +5,7 @@ local recovery = ARGV[1]
 
 --include server
 --include marker
---include window
+--include review
+--include check
 
 return {check_server() or window_ms + 0}

@@ -1,6 +1,6 @@
 -- On a server that can evict, the marker lists each held lock, and an exclusive grant's id, with when it expires. A lock
 -- that is missing before then gets a recovery window of its own, which the member `lock`:~hf:lost stands for.
--- Needs the libraries server, marker, window and lock.
+-- Needs the libraries server, marker and lock.
 
 local server_left, lost_until = 0, 0
 

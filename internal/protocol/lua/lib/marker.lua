@@ -2,12 +2,13 @@
 -- the score 0 is a record: "primary since checked listing home run former orders swaps evicted". docs/format.md has the
 -- fields. On a server that can evict, it also lists the held locks (lib/listing.lua).
 -- Needs `marker`, its declared key if there is one, and `recovery`: '' if that is off, or "window seen numbers stem".
---   seen     what the client knows: see lib/window.lua
+--   seen     what the client knows: see lib/review.lua
 --   numbers  '-' unless keys have slots. A cluster node then keeps copies of the record in the keys stem .. number, so
 --            that it outlasts a resharding, and the declared key is only for where those cannot be used.
 
 local window_ms, seen, numbers, stem = string.match(recovery, '^(%d+) (%w+) (%S+) ?(.*)$')
 local DECLARED = '-'
+local MARKER_TTL_MS = '2764800000' -- 32 days, which outlasts the longest window
 local list -- the marker's key, once that is known to list the locks
 
 local function key_of_copy(number)
@@ -40,7 +41,9 @@ end
 
 -- Takes locks and their grants' ids off the list, for a script that has had no other reason to read the marker.
 local function unlist_freed(...)
-  if window_ms and read_marker() and list then
+  if numbers == DECLARED then
+    redis.call('ZREM', marker, ...) -- which costs less than to find out whether there is a list
+  elseif window_ms and read_marker() and list then
     redis.call('ZREM', list, ...)
   end
 end

@@ -1,4 +1,5 @@
--- The recovery window: for how long a server that may have lost locks grants none. Needs the libraries server and marker.
+-- Finds out when the recovery window began, where the marker is missing or does not fit the server. Needs the libraries
+-- server and marker.
 -- `seen` is one of:
 --   no      the client has never seen a marker here
 --   yes     it has, but the address may lead to several servers
@@ -6,13 +7,9 @@
 --   first   it has not, and wants one made whatever that costs
 --   digits  what is left of the window by another marker at this address, which the client has just looked at
 
--- A change of eviction policy is noticed this soon. A restart or a promotion is noticed at once.
-local RECHECK_MS = 100
-
 -- Works the window out from INFO and from what is left of the marker, and stores the marker anew.
 -- Returns since when the server is known to have kept its data, or nothing if the client has to look at another marker.
 local function review(replication, reads_only)
-  local MARKER_TTL_MS = '2764800000' -- 32 days, which outlasts the longest window
   local now, window = now_ms(), window_ms + 0
   local sections = {replication = replication}
 
@@ -189,8 +186,7 @@ local function review(replication, reads_only)
     return record.is_cleared and now or math.min(record.since, now)
   end
 
-  local is_usual = record and record.primary == primary and now - record.checked < window
-  local traces = is_usual and traces_of(record) or read_traces()
+  local traces = read_traces()
   local is_same_run = record and is_own(record)
   local since
   if is_same_run then
@@ -228,29 +224,4 @@ local function review(replication, reads_only)
     store(copies, home, table.concat(fields, ' '), listing, is_recovering)
   end
   return since
-end
-
--- Returns what is left of the window, or nothing if the script is to answer 'unmarked'.
--- Nothing cheaper than INFO is sound: a connection, the script cache and the marker can all outlast a lost lock.
-local function check_server(reads_only)
-  if not window_ms then
-    return 0
-  end
-  local record, now = read_marker(), now_ms()
-  local is_fresh = record and now >= record.checked and now < record.checked + RECHECK_MS and now >= (record.listing or 0)
-  local since = is_fresh and record.primary == '-' and record.since
-  if not since then
-    local reply = redis.pcall('INFO', 'replication')
-    local replication = type(reply) == 'string' and reply or ''
-    if replication == '' and type(reply) == 'table' and string.find(reply.err or '', 'section (replication) is not', 1, true) then
-      return 0 -- miniredis, which lives and dies with the holders' process
-    elseif is_fresh and string.find(replication, 'replid:' .. record.primary, 1, true)
-      and string.find(replication, 'role:master', 1, true) then
-      since = record.since
-    else
-      list = nil
-      since = review(replication, reads_only)
-    end
-  end
-  return since and math.max(since + window_ms + 1 - now, 0)
 end

@@ -1,0 +1,89 @@
+package protocol
+
+import (
+	"hash/maphash"
+	"slices"
+	"sync/atomic"
+
+	"github.com/holdfast-go/holdfast/internal/store"
+	"github.com/holdfast-go/holdfast/internal/transport"
+)
+
+// Nearly every request takes or frees an exclusive lock that nobody else wants. Such a step has lean scripts, which do
+// the usual thing or touch nothing and say so. The request then goes again, with its general script.
+
+// The replies of a lean script, and those that a member of a merged call would have had alone.
+var (
+	replyUndone   = []string{"undone"}
+	replyHeld     = []string{string(store.Held)}
+	replyRestored = []string{string(store.Restored)}
+)
+
+func isUndone(result transport.Result) bool {
+	return result.Fault == nil && slices.Equal(result.Reply, replyUndone)
+}
+
+// A step takes one exclusive lock, or frees it.
+type step struct {
+	key, places, id string
+	terms           *termsText
+	// fence is that of the grant to free, or zero to take the lock.
+	fence int64
+	// onlyTries says that the taker would not queue, and so can be refused at once.
+	onlyTries bool
+	// mayPass says that a waiter would be no surprise to the one who frees, and passes that one is expected.
+	mayPass, passes bool
+}
+
+// A stepper is a request that may be a step.
+type stepper interface {
+	// step is nil if the request needs its general script.
+	step() *step
+}
+
+// isPlain reports whether, with nobody in the way, setting the key is all there is to do.
+func isPlain(r *store.Request) bool {
+	return r.Mode == store.Exclusive && !r.Job && r.Replicas == 0 && !r.Nested
+}
+
+// commandOf is for a step that travels alone.
+func (s *Server) commandOf(step *step, route transport.Route) transport.Command {
+	keys := append(make([]string, 0, 6), step.key, step.places, s.markerKey(step.key, route.Slotted))
+	if step.fence == 0 {
+		args := append(make([]string, 0, 4), s.recoveryArg(route, false), step.id, step.terms.text)
+		if step.onlyTries {
+			args = append(args, "1")
+		}
+		return transport.Command{Script: takeScript, Keys: append(keys, s.fenceKey(step.key, route.Slotted)), Args: args}
+	}
+	if step.mayPass {
+		side := newSideKeys(step.key)
+		keys = append(keys, s.fenceKey(step.key, route.Slotted), side.of("queue"), side.of("requests"))
+	}
+	token := formatTokenWith(store.Token{ID: step.id, Fence: step.fence}, step.terms.text)
+	return transport.Command{Script: freeScript, Keys: keys, Args: []string{s.recoveryArg(route, true), token}}
+}
+
+// contendedNames remembers some of the keys that others have wanted of late, so that their requests go straight to the
+// queue. A wrong guess costs only time.
+type contendedNames [256]atomic.Uint32
+
+var contendedSeed = maphash.MakeSeed()
+
+func (c *contendedNames) entry(key string) (_ *atomic.Uint32, mark uint32) {
+	sum := maphash.String(contendedSeed, key)
+	return &c[sum%uint64(len(c))], uint32(sum>>32) | 1
+}
+
+func (c *contendedNames) has(key string) bool {
+	entry, mark := c.entry(key)
+	return entry.Load() == mark
+}
+
+func (c *contendedNames) note(key string, isContended bool) {
+	if entry, mark := c.entry(key); isContended {
+		entry.Store(mark)
+	} else {
+		entry.CompareAndSwap(mark, 0)
+	}
+}
