@@ -56,7 +56,7 @@ func TestEveryWorkloadRunsAndReachesThePage(t *testing.T) {
 		t.Errorf("the targets belong in the output, and not on the page:\n%s", page)
 	}
 	wanted := []string{}
-	for _, w := range workloads {
+	for _, w := range plainWorkloads {
 		wanted = append(wanted, w.title)
 	}
 	for _, c := range everybody {
@@ -67,7 +67,14 @@ func TestEveryWorkloadRunsAndReachesThePage(t *testing.T) {
 			t.Errorf("%q is missing from the report or the chart", text)
 		}
 	}
-	for _, text := range []string{"Link:", "CPU:", "shards", "busy callers", "wait for a pool", "20 readers", "200 leases on", "restart", "`Shutdown`"} {
+	wanted = []string{
+		"Link:", "CPU:", "shards", "busy callers", "wait for a pool", "20 readers", "200 leases on", "restart", "`Shutdown`", "`DoAny` of",
+		"round trips", "waiters have returned", "on a quorum, idle", "flock's", "`Resume`", "`List`", "200 read leases",
+	}
+	for _, w := range featureWorkloads() {
+		wanted = append(wanted, w.title)
+	}
+	for _, text := range wanted {
 		if !strings.Contains(page, text) {
 			t.Errorf("%q is missing from the page:\n%s", text, page)
 		}

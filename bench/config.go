@@ -39,6 +39,8 @@ func parseFlags(args []string, usage io.Writer) (config, error) {
 		cfg.workloads = append(cfg.workloads, s.name)
 	}
 
+	cfg.workloads = slices.Compact(cfg.workloads)
+
 	flags := flag.NewFlagSet("bench", flag.ContinueOnError)
 	flags.SetOutput(usage)
 	subsetFlag(flags, "workloads", &cfg.workloads)

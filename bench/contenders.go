@@ -7,6 +7,7 @@ import (
 
 	"github.com/bsm/redislock"
 	"github.com/go-redsync/redsync/v4"
+	redsyncredis "github.com/go-redsync/redsync/v4/redis"
 	"github.com/go-redsync/redsync/v4/redis/goredis/v9"
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/rueidis"
@@ -38,19 +39,21 @@ type contender struct {
 	// strandsWaiters marks a lock that can leave a waiter asleep on a free name. Such a waiter is
 	// cancelled and reported, where it would otherwise fail the run.
 	strandsWaiters bool
-	connect        func(endpoint) (client, error)
+	connect        connector
 }
 
+type connector func(endpoint) (client, error)
+
 var (
-	plainHoldfast  = contender{name: holdfastName, connect: holdfastWith(plainLocks)}
-	noRecovery     = contender{name: noRecoveryName, connect: holdfastWith(plainLocks, holdfast.WithRecovery(0))}
+	plainHoldfast  = contender{name: holdfastName, connect: holdfastWith(nil)}
+	noRecovery     = contender{name: noRecoveryName, connect: holdfastWith(nil, holdfast.WithRecovery(0))}
 	plainRedsync   = contender{name: redsyncName, peer: true, connect: pooled(redsyncMutexes)}
 	bothRecoveries = []contender{plainHoldfast, noRecovery}
 )
 
 var everybody = []contender{
 	plainHoldfast,
-	{name: doName, connect: holdfastWith(doLocks)},
+	{name: doName, connect: holdfastWith(do)},
 	noRecovery,
 	plainRedsync,
 	{name: "redsync-autopipeline", peer: true, needsSharing: true, connect: autoPipelined(redsyncMutexes)},
@@ -71,8 +74,13 @@ func (e endpoint) goRedis() redis.UniversalClient {
 
 type client struct {
 	mutex mutexes
+	// call, if set, is what a workload repeats in place of a mutex's pair.
+	call  call
 	close func()
 }
+
+// A call is one use of a name, with the work inside.
+type call func(ctx context.Context, name string, work func() error) error
 
 type mutexes func(name string) mutex
 
@@ -82,22 +90,17 @@ type mutex interface {
 	release(ctx context.Context) error
 }
 
-// A running mutex takes the work as a function, in place of acquire and release.
-type running interface {
-	run(ctx context.Context, work func() error) error
-}
-
 // A renewing mutex keeps its lock by itself, and knows when it has failed to.
 type renewing interface{ lost() bool }
 
-func pooled(on func(redis.UniversalClient) mutexes) func(endpoint) (client, error) {
+func pooled(on func(redis.UniversalClient) mutexes) connector {
 	return func(e endpoint) (client, error) {
 		rdb := e.goRedis()
 		return client{mutex: on(rdb), close: func() { rdb.Close() }}, nil
 	}
 }
 
-func autoPipelined(on func(redis.UniversalClient) mutexes) func(endpoint) (client, error) {
+func autoPipelined(on func(redis.UniversalClient) mutexes) connector {
 	return func(e endpoint) (client, error) {
 		rdb := e.goRedis()
 		pipeliner, err := rdb.AutoPipeline()
@@ -109,12 +112,16 @@ func autoPipelined(on func(redis.UniversalClient) mutexes) func(endpoint) (clien
 	}
 }
 
+var eagerly = []redsync.Option{redsync.WithRetryDelay(retryDelay)}
+
 func redsyncMutexes(rdb redis.UniversalClient) mutexes {
-	locks := redsync.New(goredis.NewPool(rdb))
-	return func(name string) mutex {
-		return redsyncMutex{locks.NewMutex(name,
-			redsync.WithExpiry(ttl), redsync.WithTries(math.MaxInt), redsync.WithRetryDelay(retryDelay))}
-	}
+	return redsyncMutexesOn([]redsyncredis.Pool{goredis.NewPool(rdb)}, eagerly)
+}
+
+func redsyncMutexesOn(pools []redsyncredis.Pool, opts []redsync.Option) mutexes {
+	locks := redsync.New(pools...)
+	opts = append([]redsync.Option{redsync.WithExpiry(ttl), redsync.WithTries(math.MaxInt)}, opts...)
+	return func(name string) mutex { return redsyncMutex{locks.NewMutex(name, opts...)} }
 }
 
 type redsyncMutex struct{ *redsync.Mutex }

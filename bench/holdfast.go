@@ -6,8 +6,8 @@ import (
 	"github.com/holdfast-go/holdfast"
 )
 
-// holdfastWith leaves every setting of go-redis at its default, and every one of holdfast but for opts.
-func holdfastWith(use func(*holdfast.Client) mutexes, opts ...holdfast.ClientOption) func(endpoint) (client, error) {
+// holdfastWith leaves every setting of go-redis at its default, and every one of holdfast but for opts. use may be nil.
+func holdfastWith(use func(*holdfast.Client) call, opts ...holdfast.ClientOption) connector {
 	return func(e endpoint) (client, error) {
 		rdb := endpoint{addrs: e.addrs}.goRedis()
 		locks, err := holdfast.New(rdb, opts...)
@@ -15,10 +15,14 @@ func holdfastWith(use func(*holdfast.Client) mutexes, opts ...holdfast.ClientOpt
 			rdb.Close()
 			return client{}, err
 		}
-		return client{mutex: use(locks), close: func() {
+		c := client{mutex: plainLocks(locks), close: func() {
 			locks.Close()
 			rdb.Close()
-		}}, nil
+		}}
+		if use != nil {
+			c.call = use(locks)
+		}
+		return c, nil
 	}
 }
 
@@ -26,14 +30,10 @@ func plainLocks(locks *holdfast.Client) mutexes {
 	return func(name string) mutex { return &holdfastMutex{locks: locks, name: name} }
 }
 
-func doLocks(locks *holdfast.Client) mutexes {
-	return func(name string) mutex { return &doMutex{holdfastMutex{locks: locks, name: name}} }
-}
-
-type doMutex struct{ holdfastMutex }
-
-func (m *doMutex) run(ctx context.Context, work func() error) error {
-	return m.locks.Do(ctx, m.name, func(context.Context, *holdfast.Lease) error { return work() })
+func do(locks *holdfast.Client) call {
+	return func(ctx context.Context, name string, work func() error) error {
+		return locks.Do(ctx, name, func(context.Context, *holdfast.Lease) error { return work() })
+	}
 }
 
 type holdfastMutex struct {

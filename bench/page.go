@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -34,6 +35,7 @@ func writePage(docs, report string, comparisons []comparison) error {
 	if err != nil {
 		return err
 	}
+	comparisons = slices.DeleteFunc(slices.Clone(comparisons), func(c comparison) bool { return c.isFeature })
 	if len(comparisons) > 0 {
 		if err := writeChart(filepath.Join(docs, chartFile), comparisons); err != nil {
 			return err

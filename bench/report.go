@@ -75,7 +75,7 @@ func (r *results) judge(c contender, workload string, targets ...target) {
 
 // forUsers is what goes on the page: today's figures beside the peers.
 func (r *results) forUsers() string {
-	return r.setup + r.rateTable().String() + r.costTable().String() + r.overloads.String() + r.sizes.String()
+	return r.setup + r.rateTable().String() + r.costTable().String() + r.featureTable().String() + r.overloads.String() + r.sizes.String()
 }
 
 // forDevelopers is the rest: every figure of every workload, and the targets.
@@ -94,7 +94,7 @@ func (r *results) rateTable() *table {
 	}
 	for _, c := range r.comparisons {
 		ours, peer := c.find(holdfastName), c.bestPeer(rate)
-		if ours == nil {
+		if ours == nil || c.isFeature {
 			continue
 		}
 		peerName, ratio := "-", "-"
@@ -103,6 +103,16 @@ func (r *results) rateTable() *table {
 		}
 		t.add(c.title, rate.cell(ours), rate.cell(c.find(doName)), rate.cell(c.find(noRecoveryName)), peerName, rate.cell(peer), ratio,
 			p99Wait.cell(ours), p99Wait.cell(c.bestPeer(p99Wait)))
+	}
+	return t
+}
+
+func (r *results) featureTable() *table {
+	t := &table{heading: "Other calls a second", columns: []string{"Workload", "holdfast", "Beside", "Its rate", "Ratio"}}
+	for _, c := range r.comparisons {
+		if ours, rival := c.find(holdfastName), c.bestPeer(rate); c.isFeature && ours != nil && rival != nil {
+			t.add(c.title, rate.cell(ours), rival.name, rate.cell(rival), times(rate.advantage(ours, rival)))
+		}
 	}
 	return t
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
+	"strconv"
 	"sync"
 	"time"
 
@@ -37,8 +38,16 @@ var scenarios = []scenario{
 	{"shards", divideShards},
 	{"pool-busy", sharePools},
 	{"pool-idle", awaitPools},
+	{"pool-search", searchPools},
+	{"round-trips", countRoundTrips},
+	{"once-waiters", tellOnceWaiters},
+	{"quorum-waiters", awaitQuorum},
+	{"command", runCommands},
+	{"resume", resumePermits},
+	{"list", listLocks},
 	{"crowds", playCrowds},
 	{"leases", holdLeases},
+	{"read-leases", holdReadLeases},
 	{"restart", restoreLeases},
 	{"shutdown", shutDownLeases},
 }
@@ -144,7 +153,7 @@ func (s *stage) idleLoad(d deployment) usage {
 func numbered(prefix string, n int) []string {
 	names := make([]string, n)
 	for i := range names {
-		names[i] = fmt.Sprint(prefix, i)
+		names[i] = prefix + strconv.Itoa(i)
 	}
 	return names
 }

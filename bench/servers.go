@@ -20,6 +20,7 @@ const (
 	cluster
 	evictingServer
 	narrowLink
+	threeServers
 )
 
 const (
@@ -41,6 +42,8 @@ func deploy(t testenv.T, kind topology) deployment {
 	switch kind {
 	case cluster:
 		return deployOn(t, kind, testenv.NewCluster(t).Nodes...)
+	case threeServers:
+		return deployOn(t, kind, testenv.NewServer(t), testenv.NewServer(t), testenv.NewServer(t))
 	case evictingServer:
 		return deployOn(t, kind, testenv.NewServer(t, "--maxmemory", "1gb", "--maxmemory-policy", "volatile-lru"))
 	default:

@@ -40,7 +40,9 @@ func (c comparison) targets() []target {
 		}
 	}
 	targets = append(targets, compare(ours, c.find(noRecoveryName), rate, c.overNoRecovery)...)
-	targets = append(targets, compare(ours, c.bestPeer(p99Wait), p99Wait, 0)...)
+	if !c.isFeature {
+		targets = append(targets, compare(ours, c.bestPeer(p99Wait), p99Wait, 0)...)
+	}
 	if c.contended {
 		index := fairness.median(ours)
 		targets = append(targets, target{fairness.title, "at least 0.99", fairness.format(index), metIf(index >= 0.99)})

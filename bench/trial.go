@@ -51,10 +51,8 @@ func (w *witness) hold(work func()) error {
 }
 
 type caller struct {
-	mutex   mutex
+	locks   client
 	witness *witness
-	// These make the next mutex, where each name is used once.
-	mutexes mutexes
 	name    string
 	used    int
 
@@ -64,7 +62,7 @@ type caller struct {
 }
 
 func newCaller(locks client, name string, seen *witness) *caller {
-	return &caller{mutex: locks.mutex(name), witness: seen, mutexes: locks.mutex, name: name}
+	return &caller{locks: locks, witness: seen, name: name}
 }
 
 // loop finishes the pair that it has begun, so that the wait of a starved caller is counted too.
@@ -99,20 +97,22 @@ func (c *caller) loop(ctx context.Context, w workload, end time.Time) error {
 func (c *caller) pair(ctx context.Context, w workload, work func() error) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	if !w.contended {
+	name := c.name
+	if !w.contended && !w.keepsName {
 		c.used++
-		c.mutex = c.mutexes(c.name + ":" + strconv.Itoa(c.used))
+		name += ":" + strconv.Itoa(c.used)
 	}
-	if runner, ok := c.mutex.(running); ok {
-		return runner.run(ctx, work)
+	if c.locks.call != nil {
+		return c.locks.call(ctx, name, work)
 	}
-	if err := c.mutex.acquire(ctx); err != nil {
+	lock := c.locks.mutex(name)
+	if err := lock.acquire(ctx); err != nil {
 		return fmt.Errorf("acquiring: %w", err)
 	}
 	if err := work(); err != nil {
 		return err
 	}
-	if err := c.mutex.release(ctx); err != nil {
+	if err := lock.release(ctx); err != nil {
 		return fmt.Errorf("releasing: %w", err)
 	}
 	return nil

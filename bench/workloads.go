@@ -1,6 +1,9 @@
 package main
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // A workload is a number of callers that each acquire, work, release and pause, over and over. Unless it says
 // otherwise they share one client, and use a new name for each pair.
@@ -11,7 +14,10 @@ type workload struct {
 	callers     int
 	clientEach  bool
 	// contended has all callers want one name.
-	contended   bool
+	contended bool
+	keepsName bool
+	// isFeature marks a workload of something other than the plain lock.
+	isFeature   bool
 	work, pause time.Duration
 	// stretch lengthens the trials of a workload that has few pairs a second.
 	stretch time.Duration
@@ -20,7 +26,9 @@ type workload struct {
 	overPeers, overNoRecovery float64
 }
 
-var workloads = []workload{
+var workloads = slices.Concat(plainWorkloads, featureWorkloads())
+
+var plainWorkloads = []workload{
 	{name: "fresh", title: "256 goroutines", lineup: everybody, callers: 256, overPeers: 2, overNoRecovery: 0.9},
 	{name: "fresh-16", title: "16 goroutines", lineup: everybody, callers: 16},
 	{name: "fresh-4", title: "4 goroutines", lineup: everybody, callers: 4},
