@@ -52,8 +52,8 @@ type Lease struct {
 	firstFollower [1]*leaseContext
 	renewals      renewals
 	release       releaseRecord
-	// working says that a function runs under it. unstopped is then a loss whose EventStopped waits for that function.
-	working   bool
+	// functions counts those that run under it. unstopped is a loss whose EventStopped waits for them.
+	functions int
 	unstopped error
 
 	// transactions are those that a renewal has disturbed, and that further renewals make way for.
@@ -75,7 +75,7 @@ type owner interface {
 	endGrant(store.Claim, leftover.Grant, store.Ending) (store.Standing, *store.Fault)
 }
 
-// A lease's states. Only end leaves held, and only Release and its helpers in release.go go further.
+// A lease's states. Only Release and its helpers in release.go go further than stopped.
 //
 //	          Release                the server answers
 //	held ───────────────▶ releasing ────────────────────▶ released
@@ -84,16 +84,21 @@ type owner interface {
 //	  │            Release │     ▼
 //	  └──────────────────▶ stopped
 //
-// Detach goes from held or stopped straight to released.
+// A revocation under a function goes from held to leaving. That is left in the same ways as held, and also for stopped
+// when the last function returns. Detach goes from any of these three straight to released.
 type leaseState uint8
 
 const (
 	held leaseState = iota
+	// leaving says that the holder has been told to stop, and that its revoked grant is renewed until it has.
+	leaving
 	// stopped says that the holder has been told to stop, and that the server may still have the grant.
 	stopped
 	releasing
 	released
 )
+
+func (s leaseState) isRenewed() bool { return s == held || s == leaving }
 
 // start reports false if the client has been closed. An observer may have ended the lease already.
 func (l *Lease) start(now time.Time) bool {
@@ -180,7 +185,7 @@ func (l *Lease) lostErr() error {
 func (l *Lease) overdue(now time.Time) error {
 	maxHold := l.settings.maxHold
 	switch {
-	case l.state != held:
+	case !l.state.isRenewed():
 		return nil
 	case maxHold > 0 && validity.Reached(now, l.granted.Add(maxHold)):
 		return newError(fmt.Sprintf("the lock %q was lost: it reached its maximum hold of %s", l.name, maxHold), ErrLost, store.ErrMaxHold)
@@ -198,7 +203,7 @@ func (l *Lease) overdue(now time.Time) error {
 
 // tick ends a lease whose time has come, or does what is due to keep it.
 func (l *Lease) tick() {
-	if l.Err() == nil {
+	if l.isRenewed() {
 		l.listenIfDue()
 		l.renewIfDue()
 	}
@@ -206,7 +211,7 @@ func (l *Lease) tick() {
 
 // schedule sets the lease's one timer. l.mu is held.
 func (l *Lease) schedule() {
-	if l.state == held && l.started {
+	if l.state.isRenewed() && l.started {
 		// Reset to a near moment would make the runtime go through all its timers: 40% of the time with 20,000 leases.
 		if l.timer != nil {
 			l.timer.Stop()
@@ -246,41 +251,52 @@ func loseAll(leases []*Lease, cause error, standing store.Standing) {
 	}
 }
 
+// endAsLost reports whether the loss is news to the holder.
 func (l *Lease) endAsLost(cause error, standing store.Standing) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.state != held {
-		return false
+	was := l.state
+	switch {
+	case was == held && standing == store.Revoked && l.functions > 0:
+		l.tellHolder(cause)
+		l.renewAsRevoked()
+	case was == held, was == leaving && standing != store.Revoked:
+		if standing == store.Gone {
+			l.clock = l.clock.Freed(time.Now())
+		}
+		l.end(cause)
+		l.owner.untrack(l, l.started && standing != store.Gone)
 	}
-	if standing == store.Gone {
-		l.clock = l.clock.Freed(time.Now())
-	}
-	l.end(cause)
-	l.owner.untrack(l, l.started && standing != store.Gone)
-	return true
+	return was == held
 }
 
-// end tells the holder to stop. The lease is held, and so is l.mu, so that whoever learns of the end finds the
-// contexts ended.
+// end stops the renewals of a lease that has them, and its holder unless that has been told. l.mu is held.
 func (l *Lease) end(cause error) {
+	if l.state == held {
+		l.tellHolder(cause)
+	}
 	l.state = stopped
-	l.cause = cause
 	if l.timer != nil {
 		l.timer.Stop()
 	}
-	for _, follower := range l.followers {
-		follower.cancel(cause)
-	}
-	l.followers = nil
 	if l.renewals.listens {
 		l.claim.Listen(nil)
 	}
 }
 
+// tellHolder is called with l.mu held, so that whoever learns of the end finds the contexts ended.
+func (l *Lease) tellHolder(cause error) {
+	l.cause = cause
+	for _, follower := range l.followers {
+		follower.cancel(cause)
+	}
+	l.followers = nil
+}
+
 func (l *Lease) reportLoss(cause error) {
 	l.emit(EventLost, cause)
 	l.mu.Lock()
-	working := l.working
+	working := l.functions > 0
 	if working {
 		l.unstopped = cause
 	}
@@ -294,13 +310,22 @@ func (l *Lease) reportLoss(cause error) {
 func (l *Lease) beginWork() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.working = true
+	l.functions++
 }
 
 func (l *Lease) endWork() {
 	l.mu.Lock()
-	l.working = false
+	l.functions--
+	if l.functions > 0 {
+		l.mu.Unlock()
+		return
+	}
+	if l.state == leaving { // its own holder may have forgotten it, so from now on it runs out
+		l.end(l.cause)
+		l.owner.untrack(l, true)
+	}
 	cause := l.unstopped
+	l.unstopped = nil
 	l.mu.Unlock()
 	if cause != nil {
 		l.emit(EventStopped, cause)

@@ -31,6 +31,8 @@ func (s *settings) covers(wanted *settings) bool {
 // runNested calls fn under a lease that an outer call will release. That call does not wait for it, so even a
 // release is a loss here.
 func (c *Client) runNested(ctx context.Context, l *Lease, fn func(context.Context, *Lease) error) error {
+	l.beginWork()
+	defer l.endWork()
 	work := c.workContext(ctx, l.alone[:]) // ctx may have been detached from the lease
 	defer work.leave()
 	if err := work.tooLate(); err != nil {

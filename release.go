@@ -35,7 +35,7 @@ func (l *Lease) Release(ctx context.Context) error {
 		return l.awaitRelease()
 	}
 	wasHeld := l.state == held
-	if wasHeld {
+	if l.state.isRenewed() {
 		l.end(ErrReleased)
 	}
 	valid := !errors.Is(l.cause, ErrLost) && !validity.Reached(now, l.clock.Expiry)
@@ -127,7 +127,7 @@ func (l *Lease) Detach() string {
 func (l *Lease) abandon() bool {
 	l.mu.Lock()
 	was := l.state
-	if was == held {
+	if was.isRenewed() {
 		l.end(ErrReleased)
 	}
 	if l.state == stopped {
@@ -141,5 +141,5 @@ func (l *Lease) abandon() bool {
 	if was == held {
 		l.emit(EventReleased, nil)
 	}
-	return was == held || was == stopped
+	return was.isRenewed() || was == stopped
 }

@@ -148,8 +148,8 @@ func hasCome(moment time.Time) bool { return !moment.IsZero() && validity.Reache
 // renewIfDue is the timer's part in renewing. It does not wait for the answer.
 func (l *Lease) renewIfDue() {
 	l.mu.Lock()
-	isDue := l.state == held && hasCome(l.nextRenewal())
-	isOverdue := isDue && l.renewals.latest.awaitsAnswer() && l.renewals.latest.ttl > 0
+	isDue := l.state.isRenewed() && hasCome(l.nextRenewal())
+	isOverdue := isDue && l.state == held && l.renewals.latest.awaitsAnswer() && l.renewals.latest.ttl > 0
 	gap := l.clock.RetryGap()
 	var r *renewal
 	if isDue {
@@ -195,7 +195,7 @@ func (r *renewal) send(callerWaits func() bool, done func(*store.Fault)) {
 	l.mu.Lock()
 	request := store.Renewal{
 		Token: l.token, TTL: l.clock.Covering(time.Now(), r.ttl), Replicas: l.settings.replicas,
-		ValidUntil: l.clock.End(), Resumed: l.resumed, Caller: r.caller,
+		ValidUntil: l.clock.End(), Resumed: l.resumed, Revoked: l.state == leaving, Caller: r.caller,
 	}
 	l.mu.Unlock()
 	request.Wanted = func() bool { return r.depart(callerWaits) }
@@ -217,7 +217,7 @@ func (r *renewal) depart(callerWaits func() bool) bool {
 	defer l.mu.Unlock()
 	switch {
 	case r.state != queued:
-	case callerWaits != nil && callerWaits(), callerWaits == nil && l.state == held && hasCome(l.renewalDue()):
+	case callerWaits != nil && callerWaits(), callerWaits == nil && l.state.isRenewed() && hasCome(l.renewalDue()):
 		r.state, r.sent, r.nudges = unanswered, time.Now(), l.renewals.nudges
 	default:
 		r.state = calledOff
@@ -234,30 +234,54 @@ func (r *renewal) conclude(standing store.Standing, fault *store.Fault) {
 	l.mu.Unlock()
 	switch {
 	case wasCalledOff:
-	case l.Err() != nil: // a confirmation that comes after the lease's time does not bring it back
+	case !l.isRenewed(): // a confirmation that comes after the lease's time does not bring it back
 	case fault != nil && r.ttl == 0: // the lease is no worse off, and checks again
 	case fault != nil:
 		l.mu.Lock()
 		l.renewals.fault = fault
 		l.mu.Unlock()
-		l.emit(EventRenewFailed, failed("renew", l.name, fault))
+		l.emitIfHeld(EventRenewFailed, failed("renew", l.name, fault))
 	case standing == store.Held:
 		if l.confirm(r) {
-			l.emit(EventRenewed, nil)
+			l.emitIfHeld(EventRenewed, nil)
 		}
 	case standing == store.Restored:
 		l.confirm(r)
-		l.emit(EventRestored, nil)
+		l.emitIfHeld(EventRestored, nil)
 	default:
 		l.evicted(standing)
 	}
+}
+
+// emitIfHeld keeps the renewals of a revoked grant from the observers, who have been told of a loss.
+func (l *Lease) emitIfHeld(kind EventKind, err error) {
+	if l.Err() == nil {
+		l.emit(kind, err)
+	}
+}
+
+// isRenewed reports whether the lease still keeps its grant. As Err does, it reads the clocks.
+func (l *Lease) isRenewed() bool {
+	_ = l.Err()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.state.isRenewed()
+}
+
+// renewAsRevoked keeps the grant from running out under a function that is slow to stop. l.mu is held.
+func (l *Lease) renewAsRevoked() {
+	l.state = leaving
+	l.clock.Grace = 0 // which is the time to stop in, and the holder has been told
+	// The server refuses the renewals that are under way, so the next does not wait for them.
+	l.renewals.latest, l.renewals.notBefore = nil, time.Time{}
+	l.schedule()
 }
 
 // confirm counts from when the renewal was sent, and reports whether that moved the expiry on.
 func (l *Lease) confirm(r *renewal) (moved bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.state != held {
+	if !l.state.isRenewed() {
 		return false
 	}
 	all := &l.renewals
@@ -289,7 +313,7 @@ func (l *Lease) listenIfDue() {
 
 	if begins {
 		l.claim.Listen(noticeListener{l}) // not under l.mu, since it may nudge the lease at once
-		if l.Err() != nil {
+		if !l.isRenewed() {
 			l.claim.Listen(nil) // it has ended meanwhile
 		}
 	}
@@ -300,7 +324,7 @@ func (l *Lease) nudge() {
 	l.mu.Lock()
 	l.renewals.nudges++
 	var r *renewal
-	if l.state == held {
+	if l.state.isRenewed() {
 		r = l.planRenewal()
 	}
 	l.schedule()

@@ -10,9 +10,12 @@ import (
 	"github.com/holdfast-go/holdfast/internal/store"
 )
 
-// Revoke ends the leases of a lock's present holders with [ErrRevoked]. The lock stays taken until they release it
-// or it expires, so nobody overlaps with them. A free lock is no error. A holder that is not holdfast cannot be
-// told, and gives [ErrLocked].
+// Revoke ends the leases of a lock's present holders with [ErrRevoked], and leaves the lock taken while they stop.
+// A free lock is no error. A holder that is not holdfast cannot be told, and gives [ErrLocked].
+//
+// A function that runs under the lock, as in [Client.Do], keeps it until it has returned, so nobody overlaps with it:
+// its lease is renewed as before, up to any [WithMaxHold]. One that hangs takes [Client.ForceRelease]. A lease from
+// [Client.Acquire] may have been forgotten, so its lock stays only until it is released or expires.
 //
 // A holder whose client has the same prefix, and may subscribe, hears within about a second. Any other finds out
 // when it next renews.

@@ -35,7 +35,7 @@ func (c *renewCall) Class() transport.Class {
 func (c *renewCall) isFromLease() bool { return !c.ValidUntil.IsZero() }
 
 func (c *renewCall) isLean() bool {
-	return !c.general && !c.Token.Share && c.isFromLease() && c.resumedFor() == 0
+	return !c.general && !c.Token.Share && !c.Revoked && c.isFromLease() && c.resumedFor() == 0
 }
 
 // resumedFor is for how long the server is to know that the grant has this handle beside its first.
@@ -72,6 +72,7 @@ func (c *renewCall) Command(route transport.Route) transport.Command {
 	}
 	args := []string{
 		c.server.recoveryArg(route, c.isFromLease()), c.id, strconv.FormatInt(c.Token.Fence, 10), millis(c.TTL), optionalMillis(c.resumedFor()),
+		yesOrNo(c.Revoked),
 	}
 	if c.isFromLease() {
 		args = append(args, c.describe(c.Token)...)

@@ -163,6 +163,9 @@ type Renewal struct {
 	ValidUntil time.Time
 	// Resumed says that the handle was made from a token.
 	Resumed bool
+	// Revoked says that the holder knows of its revocation and has yet to stop. The grant then counts as held, and stays
+	// revoked.
+	Revoked bool
 	// Wanted, if set, is asked when the renewal's turn to be sent has come, and may call it off. A quorum asks
 	// for each server.
 	Wanted func() bool

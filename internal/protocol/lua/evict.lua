@@ -19,15 +19,7 @@ local grants = {unpack(ARGV, 6)} -- "id:fence", or the digest of a foreign value
 --include places
 --include restore
 --include serve
-
-local function revoke(held)
-  held.state = 'r'
-  if held == current then
-    set_grant(lock, 'r', held.id, held.fence, held.terms, 'KEEPTTL')
-  else
-    write_share(held)
-  end
-end
+--include revoke
 
 local forcing = action == 'force'
 require_primary(queue)

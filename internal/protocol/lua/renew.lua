@@ -6,6 +6,7 @@ local lock, holders, shares, marker, fence_key, places, queue, requests, _, ende
 local recovery, -- see lib/marker.lua
   id, fence, ttl,
   resumed_ms, -- '' unless the handle was made from a token: for how long the grant's release is to know of it
+  leaving,    -- '1' if the holder knows that it is revoked, and keeps the grant until it has stopped
   terms, mode, permits, limit -- only from a lease, since a bare token may be long dead
   = unpack(ARGV)
 
@@ -36,9 +37,9 @@ local own = (holders or current.id == id) and find_grant(id)
 local state = own and own.fence == fence and own.state
 
 local standing = 'gone'
-if state == 'r' then
+if state == 'r' and leaving == '' then
   standing = 'revoked'
-elseif state == 'h' and (terms or recovering == 0) then
+elseif state == 'r' or state == 'h' and (terms or recovering == 0) then
   prolong(own, tonumber(ttl))
   standing = 'held'
 elseif recovering > 0 and not (terms and places) then
@@ -52,7 +53,15 @@ elseif recovering > 0 and not state then
   standing = restore(lost, tonumber(ttl)) and 'restored' or 'gone'
 end
 
-if resumed_ms ~= '' and places and (standing == 'held' or standing == 'restored') then
+if standing ~= 'held' and standing ~= 'restored' then
+  return {standing}
+end
+
+if resumed_ms ~= '' and places then
   store_place(id, tonumber(resumed_ms), 'resumed')
+end
+if leaving == '1' and state ~= 'r' then -- the server has lost the revocation, or is one of a quorum that missed it
+--include revoke
+  revoke(find_grant(id))
 end
 return {standing}
