@@ -17,13 +17,15 @@ import (
 // and the methods that read and change keys, such as Del, are miniredis's own.
 type Server struct {
 	*miniredis.Miniredis
-	life atomic.Pointer[life]
+	life   atomic.Pointer[life]
+	policy atomic.Pointer[Policy]
 }
 
 // A life is one run of a server, as INFO tells of it.
 type life struct {
-	id    string
-	began time.Time
+	id                        string
+	began                     time.Time
+	flushes, swaps, evictions atomic.Int64
 }
 
 // New returns a server that has no socket. Its Dial connects to it.
@@ -46,6 +48,7 @@ func Start(addr string) (*Server, error) {
 
 func (s *Server) prepare() *Server {
 	s.ClockTTL(true)
+	s.SetPolicy(NoEviction)
 	s.Server().SetPreHook(s.answerInfo)
 	return s
 }
@@ -53,13 +56,7 @@ func (s *Server) prepare() *Server {
 // SeemStarted makes the server pass for another, which started that long ago. It keeps its data. Until the
 // first call it passes for plain miniredis, which never has a recovery window.
 func (s *Server) SeemStarted(ago time.Duration) {
-	s.life.Store(&life{rand.Text(), time.Now().Add(-ago)})
-}
-
-// Wipe is what a restart without persistence is to locks. Connections stay open.
-func (s *Server) Wipe() {
-	s.SeemStarted(0)
-	s.FlushAll()
+	s.life.Store(&life{id: rand.Text(), began: time.Now().Add(-ago)})
 }
 
 // answerInfo adds what recovery reads, and miniredis lacks.
@@ -74,9 +71,12 @@ func (s *Server) answerInfo(peer *server.Peer, command string, args ...string) (
 	case "replication":
 		peer.WriteBulk(fmt.Sprintf("# Replication\r\nrole:master\r\nmaster_replid:%s\r\n", l.id))
 	case "memory":
-		peer.WriteBulk("# Memory\r\nmaxmemory_policy:noeviction\r\n")
+		peer.WriteBulk(fmt.Sprintf("# Memory\r\nmaxmemory_policy:%s\r\n", *s.policy.Load()))
 	case "stats":
-		peer.WriteBulk("# Stats\r\nevicted_keys:0\r\n")
+		peer.WriteBulk(fmt.Sprintf("# Stats\r\nevicted_keys:%d\r\n", l.evictions.Load()))
+	case "commandstats":
+		const counts = "# Commandstats\r\ncmdstat_flushall:calls=%d,usec=0\r\ncmdstat_swapdb:calls=%d,usec=0\r\n"
+		peer.WriteBulk(fmt.Sprintf(counts, l.flushes.Load(), l.swaps.Load()))
 	default:
 		return false
 	}
