@@ -12,7 +12,7 @@ import (
 // Before Redis 7.2 a script's one reading of the clock falls behind the clock that deletes keys.
 func TestReaderThatJoinsSharesAsTheyRunOutGetsALockKey(t *testing.T) {
 	t.Parallel()
-	rig := newModelRig(t)
+	rig := newModelRig(t, 0)
 	join := func(id string) {
 		request := modelRequest{ID: id, Request: store.Request{Key: "doc", Terms: store.Terms{TTL: time.Hour}, Mode: store.Shared, Permits: 1}}
 		if answer := rig.acquire(t, request, ""); answer.Verdict != store.Granted {

@@ -13,11 +13,15 @@ import (
 	"github.com/holdfast-go/holdfast/internal/store"
 )
 
-var modelSeeds = flag.Int("model.seeds", 3, "from how many seeds the scripts' model test searches")
+var modelSeeds = flag.Int("model.seeds", 2, "from how many seeds the scripts' model test searches")
 
 // For a longer search: go test -run Model -model.seeds 20 -rapid.steps 200. To repeat a failure, give its -rapid.seed.
 func TestScriptsFollowTheModel(t *testing.T) {
-	rig := newModelRig(t)
+	t.Run("without recovery", func(t *testing.T) { searchModel(t, newModelRig(t, 0)) })
+	t.Run("with recovery", func(t *testing.T) { searchModel(t, newModelRig(t, modelWindow)) })
+}
+
+func searchModel(t *testing.T, rig *modelRig) {
 	search := func(t *testing.T) {
 		rapid.Check(t, func(t *rapid.T) {
 			m := newLockMachine(t, rig)
@@ -60,7 +64,16 @@ func newLockMachine(t *rapid.T, rig *modelRig) *lockMachine {
 	start := time.Now().Add(24 * time.Hour).Truncate(time.Second)
 	m := &lockMachine{rig: rig, model: lockModel{now: start, listening: map[string]bool{}, barred: map[string]time.Time{}}}
 	m.usualMode = rapid.SampledFrom([]store.Mode{store.Semaphore, store.Shared, store.Exclusive}).Draw(t, "usual mode")
-	mustSucceed(t, rig.rdb.FlushAll(t.Context()).Err())
+	m.model.modelRecovery = modelRecovery{recovers: rig.server.Recovery > 0, evicted: map[string]time.Time{}, ended: map[string]bool{}}
+	m.model.evicts = m.model.recovers && rapid.IntRange(0, 2).Draw(t, "policy") < 2
+	policy := "noeviction"
+	if m.model.evicts {
+		policy = "volatile-lru"
+	}
+	mustSucceed(t, rig.rdb.ConfigSet(t.Context(), "maxmemory-policy", policy).Err())
+	m.flush(t)
+	rig.status(t) // which begins the window
+	m.advance(t, 2*modelWindow)
 	mustSucceed(t, rig.subscriber.Unsubscribe(t.Context()))
 	m.channels = []string{m.listen(t), m.listen(t)}
 	rig.handOffs(t)
@@ -68,7 +81,7 @@ func newLockMachine(t *rapid.T, rig *modelRig) *lockMachine {
 }
 
 func (m *lockMachine) actions() map[string]func(*rapid.T) {
-	return map[string]func(*rapid.T){
+	actions := map[string]func(*rapid.T){
 		"":             m.check,
 		"acquire":      m.acquire,
 		"acquire more": m.acquire,
@@ -81,6 +94,10 @@ func (m *lockMachine) actions() map[string]func(*rapid.T) {
 		"resend":       m.resend,
 		"upset":        m.upset,
 	}
+	if m.model.recovers {
+		actions["lose data"], actions["renew too"], actions["upset too"] = m.loseData, m.renew, m.upset
+	}
+	return actions
 }
 
 func (m *lockMachine) newName(kind string) string {
@@ -140,8 +157,8 @@ func (m *lockMachine) ask(t *rapid.T, next *modelRequest) {
 	request := *next
 	channel := rapid.SampledFrom([]string{m.channels[0], "", m.channels[1]}).Draw(t, "channel")
 	m.send(t, func(t *rapid.T) {
-		if since, barred := m.model.barred[request.ID]; barred && m.model.now.Sub(since) >= store.MaxPlace {
-			return // the bar goes whenever it is next swept up
+		if m.barMayBeGone(request.ID) {
+			return
 		}
 		got := m.rig.acquire(t, request, channel)
 		turnedAway := got.Refusal != nil && got.Refusal.Full
@@ -159,26 +176,50 @@ func (m *lockMachine) ask(t *rapid.T, next *modelRequest) {
 	})
 }
 
+// barMayBeGone is for a bar that has lapsed, and goes whenever it is next swept up.
+func (m *lockMachine) barMayBeGone(id string) bool {
+	since, barred := m.model.barred[id]
+	return barred && m.model.now.Sub(since) >= store.MaxPlace
+}
+
+// drawLease returns the request that a token's lease was made by, or nothing for a bare token.
+func (m *lockMachine) drawLease(t *rapid.T, token store.Token) *modelRequest {
+	if rapid.IntRange(0, 3).Draw(t, "bare token") == 3 {
+		return nil
+	}
+	return m.requests[slices.IndexFunc(m.requests, func(r *modelRequest) bool { return r.ID == token.ID })]
+}
+
 func (m *lockMachine) renew(t *rapid.T) {
 	renewal := store.Renewal{Token: drawRecent(t, m.tokens, "token"), TTL: drawTTL(t)}
+	lease := m.drawLease(t, renewal.Token)
 	m.send(t, func(t *rapid.T) {
-		got := m.rig.renew(t, renewal)
-		if want := m.model.renew(renewal.Token, renewal.TTL); got != want {
+		if m.barMayBeGone(renewal.Token.ID) {
+			return
+		}
+		got := m.rig.renew(t, renewal, lease)
+		if want := m.model.renew(renewal.Token, lease, renewal.TTL); got != want {
 			t.Fatalf("renewing %v: got %s, want %s", renewal.Token, got, want)
 		}
 	})
 }
 
-func (m *lockMachine) release(t *rapid.T) { m.giveUp(t, drawRecent(t, m.tokens, "token"), false) }
-
-func (m *lockMachine) cancel(t *rapid.T) {
-	m.giveUp(t, store.Token{ID: drawRecent(t, m.requests, "request").ID}, rapid.Bool().Draw(t, "bar"))
+func (m *lockMachine) release(t *rapid.T) {
+	token := drawRecent(t, m.tokens, "token")
+	m.giveUp(t, token, m.drawLease(t, token), false)
 }
 
-func (m *lockMachine) giveUp(t *rapid.T, token store.Token, barring bool) {
+func (m *lockMachine) cancel(t *rapid.T) {
+	m.giveUp(t, store.Token{ID: drawRecent(t, m.requests, "request").ID}, nil, rapid.Bool().Draw(t, "bar"))
+}
+
+func (m *lockMachine) giveUp(t *rapid.T, token store.Token, lease *modelRequest, barring bool) {
 	m.send(t, func(t *rapid.T) {
-		got := m.rig.release(t, token, barring)
-		if want := m.model.release(token, barring); got != want {
+		if m.model.recovers && m.barMayBeGone(token.ID) {
+			return
+		}
+		got := m.rig.release(t, token, lease, barring)
+		if want := m.model.release(token, lease, barring); got != want {
 			t.Fatalf("giving up %v: got %s, want %s", token, got, want)
 		}
 	})
@@ -214,6 +255,9 @@ func (m *lockMachine) upset(t *rapid.T) {
 		delete(m.model.listening, m.channels[client])
 		m.channels[client] = m.listen(t)
 	case "SETNX":
+		if m.model.lockOpens.After(m.model.now) {
+			return // such a client knows nothing of the window, which then protects nobody
+		}
 		const ttl = time.Hour
 		value := m.newName("foreign")
 		taken, err := m.rig.rdb.SetNX(t.Context(), machineKey, value, ttl).Result()
@@ -227,7 +271,8 @@ func (m *lockMachine) upset(t *rapid.T) {
 		}
 	case "DEL":
 		mustSucceed(t, m.rig.rdb.Del(t.Context(), machineKey).Err())
-		m.model.grants = nil
+		m.model.loseLock()
+		m.rig.status(t) // which begins the window, if there is to be one
 	}
 }
 
@@ -240,10 +285,20 @@ func (m *lockMachine) listen(t *rapid.T) string {
 
 // advance moves the clock, and expires the lock's keys as the server would.
 func (m *lockMachine) advance(t *rapid.T, d time.Duration) {
-	wasHeld := len(m.model.grants) > 0
+	before := slices.Clone(m.model.grants)
 	m.model.advance(d)
 	m.rig.setClock(t, m.model.now)
-	if wasHeld && len(m.model.grants) == 0 {
+	for id, ends := range m.model.evicted {
+		if !ends.After(m.model.now) {
+			m.unlist(t, id)
+			delete(m.model.evicted, id)
+		}
+	}
+	if len(before) > 0 && len(m.model.grants) == 0 {
+		if before[0].Mode == store.Exclusive {
+			m.unlist(t, machineKey)
+			m.unlist(t, before[0].ID)
+		}
 		mustSucceed(t, m.rig.rdb.Del(t.Context(), machineKey, SideKey(machineKey, "holders"), SideKey(machineKey, "shares")).Err())
 	}
 }
@@ -252,8 +307,11 @@ func (m *lockMachine) advance(t *rapid.T, d time.Duration) {
 func (m *lockMachine) check(t *rapid.T) {
 	m.advance(t, time.Millisecond)
 	snapshot := m.rig.status(t)
+	if want := m.model.recovering(); snapshot.Recovering != want {
+		t.Fatalf("the window has %s left, want %s", snapshot.Recovering, want)
+	}
 	m.checkHolders(t, snapshot.Holders)
-	m.checkMarker(t)
+	m.checkLockKey(t)
 	m.checkWaiters(t, snapshot.Waiters)
 	if got := m.rig.handOffs(t); !slices.Equal(got, m.model.handOffs) {
 		t.Fatalf("hand-offs are %q, want %q", got, m.model.handOffs)
@@ -295,8 +353,8 @@ func (m *lockMachine) checkHolders(t *rapid.T, got []store.Holder) {
 	}
 }
 
-// checkMarker checks that the lock key lasts as long as the longest share. The slack is for reading its TTL.
-func (m *lockMachine) checkMarker(t *rapid.T) {
+// checkLockKey checks that the lock key lasts as long as the longest share. The slack is for reading its TTL.
+func (m *lockMachine) checkLockKey(t *rapid.T) {
 	if len(m.model.grants) == 0 || m.model.grants[0].Mode == store.Exclusive {
 		return
 	}
@@ -329,17 +387,22 @@ func (m *lockMachine) windDown(t *rapid.T) {
 			t.Fatalf("%s has no TTL", key)
 		}
 	}
+	m.advance(t, m.model.recovering())
 	for _, request := range m.requests {
-		m.giveUp(t, store.Token{ID: request.ID}, false)
+		m.giveUp(t, store.Token{ID: request.ID}, nil, false)
 	}
 	m.evictHolders(t, true)
 	m.check(t)
 
-	// One more reader sweeps up the shares of a marker that was deleted.
+	// One more reader sweeps up the shares of a lock key that was deleted.
 	reader := modelRequest{ID: "last", Request: store.Request{Key: machineKey, Terms: store.Terms{TTL: time.Hour}, Mode: store.Shared, Permits: 1}}
 	m.ask(t, &reader)
-	m.giveUp(t, store.Token{ID: reader.ID}, false)
-	if left := slices.DeleteFunc(m.keys(t), func(key string) bool { return strings.HasSuffix(key, "fence") }); len(left) > 0 {
+	m.giveUp(t, store.Token{ID: reader.ID}, nil, false)
+	mayStay := func(key string) bool {
+		hasBars := key == SideKey(machineKey, "places") || key == SideKey(machineKey, "requests")
+		return strings.HasSuffix(key, "fence") || hasBars && len(m.model.barred) > 0
+	}
+	if left := slices.DeleteFunc(m.keys(t), mayStay); len(left) > 0 {
 		t.Fatalf("left behind: %q", left)
 	}
 }
@@ -347,5 +410,5 @@ func (m *lockMachine) windDown(t *rapid.T) {
 func (m *lockMachine) keys(t *rapid.T) []string {
 	keys, err := m.rig.rdb.Keys(t.Context(), "*").Result()
 	mustSucceed(t, err)
-	return slices.DeleteFunc(keys, func(key string) bool { return key == modelClockKey })
+	return slices.DeleteFunc(keys, func(key string) bool { return key == modelClockKey || key == m.rig.server.marker })
 }

@@ -42,10 +42,10 @@ local redis = setmetatable({call = function(command, ...)
 end}, {__index = redis})
 `
 
-func newModelRig(t *testing.T) *modelRig {
+func newModelRig(t *testing.T, recovery time.Duration) *modelRig {
 	rdb := testenv.NewServer(t).Client()
 	rdb.AddHook(modelClockHook{})
-	server, err := NewServer(rdb, Config{Tasks: new(tasks.Group)})
+	server, err := NewServer(rdb, Config{Recovery: recovery, Tasks: new(tasks.Group)})
 	mustSucceed(t, err)
 	server.Close() // the rig's subscriber is the only one
 	subscriber := rdb.Subscribe(t.Context())
@@ -89,24 +89,38 @@ func (r *modelRig) acquire(t modelT, request modelRequest, channel string) store
 	return answer
 }
 
-func (r *modelRig) renew(t modelT, renewal store.Renewal) store.Standing {
+// attach takes no lease for a bare token.
+func (r *modelRig) attach(token store.Token, lease *modelRequest) *Claim {
+	if lease == nil {
+		return r.server.AttachAs(token.ID, store.Request{Key: machineKey})
+	}
+	return r.server.AttachAs(token.ID, lease.Request)
+}
+
+// renew returns no standing if it is told to wait for the window.
+func (r *modelRig) renew(t modelT, renewal store.Renewal, lease *modelRequest) store.Standing {
+	if lease != nil {
+		renewal.ValidUntil = time.Now().Add(time.Hour)
+	}
 	var standing store.Standing
 	faults := make(chan *store.Fault)
-	r.server.Attach(renewal.Token.ID, store.Request{Key: machineKey}).Renew(renewal, func(got store.Standing, fault *store.Fault) {
+	r.attach(renewal.Token, lease).Renew(renewal, func(got store.Standing, fault *store.Fault) {
 		standing = got
 		faults <- fault
 	})
-	mustAnswer(t, <-faults)
+	if fault := <-faults; fault == nil || fault.Recovering == 0 {
+		mustAnswer(t, fault)
+	}
 	return standing
 }
 
 // release takes a token with no fence for an undo.
-func (r *modelRig) release(t modelT, token store.Token, barring bool) store.Standing {
-	claim := r.server.AttachAs(token.ID, store.Request{Key: machineKey})
+func (r *modelRig) release(t modelT, token store.Token, lease *modelRequest, barring bool) store.Standing {
+	claim := r.attach(token, lease)
 	if barring {
 		claim.trace = unknownTrace
 	}
-	var ending store.Ending
+	ending := store.Ending{Valid: lease != nil}
 	if token.Fence != 0 {
 		ending.Token = token
 	}
@@ -133,6 +147,11 @@ type callWithInbox struct {
 func (c callWithInbox) Command(route transport.Route) transport.Command {
 	route.Inbox = transport.Subscription{Channel: c.channel, Proven: true}
 	return c.askCall.Command(route)
+}
+
+// Finish keeps the inbox for a request that has to be sent again.
+func (c callWithInbox) Finish(result transport.Result) {
+	go func() { c.report(c.server.followUp(c, result)) }()
 }
 
 // handOffs returns those published since the last call. The server has then seen every change of subscription.

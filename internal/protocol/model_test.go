@@ -17,6 +17,7 @@ type lockModel struct {
 	listening map[string]bool
 	barred    map[string]time.Time // since when
 	handOffs  []string             // published since the last check
+	modelRecovery
 }
 
 // A modelRequest is one request of a claim.
@@ -55,16 +56,16 @@ func (m *lockModel) advance(d time.Duration) {
 }
 
 func (m *lockModel) acquire(request modelRequest, channel string, turnedAway bool) (store.Verdict, int64) {
+	if _, barred := m.barred[request.ID]; barred {
+		return store.Void, 0
+	}
 	if own := m.grantOf(request.ID); own != nil {
-		if own.revoked || own.cooling {
+		if own.revoked || own.cooling || m.recovering() > 0 {
 			return store.Void, 0
 		}
 		m.prolong(own, request.Terms.TTL)
 		m.leave(request.ID)
 		return store.Granted, own.fence
-	}
-	if _, barred := m.barred[request.ID]; barred {
-		return store.Void, 0
 	}
 
 	if !m.listening[channel] {
@@ -119,27 +120,43 @@ func (m *lockModel) ahead(request modelRequest) (least, most int) {
 	return least, most
 }
 
-func (m *lockModel) renew(token store.Token, ttl time.Duration) store.Standing {
-	switch own := m.grantOf(token.ID); {
-	case own == nil || own.fence != token.Fence || own.cooling:
-		return store.Gone
-	case own.revoked:
+// renew takes no lease for a bare token, and returns no standing if that has to wait for the window.
+func (m *lockModel) renew(token store.Token, lease *modelRequest, ttl time.Duration) store.Standing {
+	own := m.grantOf(token.ID)
+	isStored := own != nil && own.fence == token.Fence
+	isHeld := isStored && !own.cooling
+	switch {
+	case isStored && own.revoked:
 		return store.Revoked
-	default:
+	case lease == nil && m.recovering() > 0:
+		if isHeld {
+			m.prolong(own, m.recovering()+ttl)
+		}
+		return ""
+	case isHeld:
 		m.prolong(own, ttl)
 		return store.Held
+	case lease != nil && m.restore(*lease, token.Fence, ttl):
+		return store.Restored
 	}
+	return store.Gone
 }
 
 // release takes a token with no fence for an undo. Finding no grant also clears the id's place.
-func (m *lockModel) release(token store.Token, barring bool) store.Standing {
+func (m *lockModel) release(token store.Token, lease *modelRequest, barring bool) store.Standing {
 	defer m.promote(nil)
+	if lease != nil {
+		m.restore(*lease, token.Fence, time.Second)
+	}
 	own, undo := m.grantOf(token.ID), token.Fence == 0
 	gone := own == nil || own.cooling || !undo && own.fence != token.Fence
 	m.leave(token.ID)
-	delete(m.barred, token.ID)
-	if barring {
+	switch {
+	case m.ended[token.ID]:
+	case barring:
 		m.barred[token.ID] = m.now
+	default:
+		delete(m.barred, token.ID)
 	}
 	if gone {
 		return store.Gone
@@ -153,10 +170,15 @@ func (m *lockModel) release(token store.Token, barring bool) store.Standing {
 }
 
 func (m *lockModel) evict(seen []*modelGrant, force bool) {
-	for _, grant := range seen {
-		if force {
+	for _, named := range seen {
+		if force && m.recovers && !named.foreign {
+			m.endForGood(named.ID)
+		}
+		switch grant := m.grantOf(named.ID); {
+		case grant == nil || grant.fence != named.fence:
+		case force:
 			m.free(grant)
-		} else if !grant.cooling && !grant.foreign {
+		case !grant.cooling && !grant.foreign:
 			grant.revoked = true
 		}
 	}
@@ -177,6 +199,7 @@ func (m *lockModel) grant(place *modelPlace, isAsking bool) {
 	m.lastFence = max(m.lastFence+1, m.now.UnixMicro())
 	grant := &modelGrant{modelRequest: place.modelRequest, fence: m.lastFence, ends: place.asked.Add(store.MaxPlace)}
 	m.grants = append(m.grants, grant)
+	delete(m.evicted, place.ID)
 	switch {
 	case isAsking:
 		grant.ends = m.now.Add(place.Terms.TTL)
@@ -191,6 +214,9 @@ func (m *lockModel) grant(place *modelPlace, isAsking bool) {
 }
 
 func (m *lockModel) admits(request modelRequest) bool {
+	if m.recovering() > 0 {
+		return false
+	}
 	permits, limit := request.Permits, request.Limit
 	for _, grant := range m.grants {
 		if grant.Mode != request.Mode || grant.Mode == store.Exclusive {

@@ -40,7 +40,8 @@ local function renew_or_restore(i, token, ttl)
   local letter, life = 'h', ttl
   if value == token then
     life = prolong(lock, ttl)
-  elseif value or recovering == 0 or not keys[side + 3] or call('EXISTS', keys[side + 1], keys[side + 2]) > 0 then
+  elseif value or recovering == 0 or not keys[side + 3] or call('EXISTS', keys[side + 1], keys[side + 2]) > 0
+    or list and call('ZSCORE', list, lock) then
     return '-'
   else
     require_primary(lock) -- after which a full server lets the script go on

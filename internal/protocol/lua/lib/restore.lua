@@ -35,11 +35,15 @@ end
 -- Only for a recovery window. Returns the grant, or nothing if it has to yield.
 local function restore(lost, ms)
   local is_exclusive = lost.mode == 'exclusive'
-  -- Where only this lock was lost, the list says whose it was.
-  local is_another = is_exclusive and server_left == 0 and listed_until(lost.id) == 0
-  local has_ended = is_barred(redis.call('HGET', requests, lost.id)) or redis.call('ZSCORE', ended, lost.id)
+  -- Where this lock has a window of its own, the list says whose it was. Another would end that window too soon.
+  local is_another = is_exclusive and lost_until > now_ms() and listed_until(lost.id) == 0
+  local entry = redis.call('HGET', requests, lost.id)
+  local has_ended = is_barred(entry) or redis.call('ZSCORE', ended, lost.id)
   if is_another or has_ended or not outranks_holders(lost) then
     return nil
+  end
+  if entry and entry ~= 'resumed' then
+    dequeue(lost.id) -- a late request has taken a place, whose turn would replace the grant
   end
   if is_exclusive then
     end_lock_window()
