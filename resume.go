@@ -98,17 +98,24 @@ func (a *acquisition) resume(key string, token store.Token) (*Lease, error) {
 // outlastWindow repeats a try for as long as the server recovers and the caller waits.
 func (a *acquisition) outlastWindow(try func() error) error {
 	const gap = 250 * time.Millisecond
+	var refusal error
 	for {
 		err := try()
+		if ended := a.ctx.Err(); refusal != nil && ended != nil && errors.Is(err, ended) {
+			return fmt.Errorf("%w: %w", refusal, ended)
+		}
 		left := a.settings.wait - time.Since(a.began)
 		var fault *store.Fault
 		if !errors.As(err, &fault) || fault.Recovering == 0 || left <= 0 {
 			return err
 		}
 		a.client.explainWindow(fault.Recovering)
-		if ended := retry.Sleep(a.ctx, min(left, gap, fault.Recovering)); ended != nil {
-			return fmt.Errorf("%w: %w", err, ended)
-		} else if a.client.isClosed() {
+		refusal = err
+		select {
+		case <-time.After(min(left, gap, fault.Recovering)):
+		case <-a.ctx.Done():
+			return fmt.Errorf("%w: %w", refusal, a.ctx.Err())
+		case <-a.client.open.Done():
 			return ErrClosed
 		}
 	}
@@ -148,6 +155,8 @@ func (a *acquisition) renewToken(claim store.Claim, token store.Token) (time.Tim
 	type confirmation struct {
 		standing store.Standing
 		sent     time.Time
+		// recovering is an answer, which a prompt retry would not change.
+		recovering time.Duration
 	}
 	s := a.settings
 	got, _, fault := retry.Do(a.ctx, retry.Briefly, func(try *retry.Try[confirmation]) {
@@ -157,12 +166,18 @@ func (a *acquisition) renewToken(claim store.Claim, token store.Token) (time.Tim
 			if err := validity.CheckFresh(sent, time.Now(), s.ttl, s.grace); standing == store.Held && err != nil {
 				fault = &store.Fault{Err: err}
 			}
-			try.Done(confirmation{standing, sent}, fault)
+			if fault != nil && fault.Recovering > 0 {
+				try.Done(confirmation{recovering: fault.Recovering}, nil)
+				return
+			}
+			try.Done(confirmation{standing: standing, sent: sent}, fault)
 		})
 	})
 	switch {
 	case fault != nil:
 		return got.sent, failed("resume", a.name, fault)
+	case got.recovering > 0:
+		return got.sent, recovering("resume", a.name, got.recovering)
 	case got.standing == store.Revoked:
 		return got.sent, revoked(a.name)
 	case got.standing == store.Gone:

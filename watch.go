@@ -9,9 +9,9 @@ import (
 	"github.com/holdfast-go/holdfast/internal/store"
 )
 
-// Watch yields a lock's status at once, and again whenever its holders have changed. It polls four times a
-// second, so it can miss a short hold. All the watchers of a name on one client share those polls. A loop that is
-// busy gets only the newest status when it comes back.
+// Watch yields a lock's status at once, and again whenever its holders have changed or a recovery window has begun or
+// ended. It polls four times a second, so it can miss a short hold. All the watchers of a name on one client share
+// those polls. A loop that is busy gets only the newest status when it comes back.
 //
 // It ends when ctx does. When the server becomes unavailable it yields that error once, and goes on if the
 // loop does. Any other error ends it, [ErrRejected] too.
@@ -46,6 +46,9 @@ func (r *reading) isFinal() bool { return r.err != nil && !retry.MayPass(r.err, 
 
 func (r *reading) sameAs(last *reading) bool {
 	if last == nil || r.isFinal() {
+		return false
+	}
+	if (r.snapshot.Recovering > 0) != (last.snapshot.Recovering > 0) {
 		return false
 	}
 	return (r.err == nil) == (last.err == nil) && slices.EqualFunc(holdersOf(r.snapshot.Holders), holdersOf(last.snapshot.Holders), sameGrant)
