@@ -15,12 +15,13 @@ import (
 
 // A Group is a lease on each of several locks.
 type Group struct {
+	store  store.Store
 	ctx    *leaseContext
 	leases []*Lease // sorted by name
 }
 
-// AcquireAll waits for all of up to 1,000 locks. It waits for them in sorted order, and holds none beyond the one
-// that it waits for, so callers that name them in any order cannot deadlock. Meanwhile it renews those that it has,
+// AcquireAll waits for all of up to 1,000 locks. It tries them all at once, and then waits in sorted order, holding
+// none beyond the one that it waits for, so callers that name them in any order cannot deadlock. Meanwhile it renews those that it has,
 // unless they are fixed leases. If one is lost, the wait ends with [ErrLost]. After an error none is held.
 //
 // [WithWait] limits the whole wait; the other options apply to each lease from its own grant.
@@ -45,7 +46,7 @@ func (c *Client) DoAll(ctx context.Context, names []string, fn func(context.Cont
 	}
 	work := c.workContext(ctx, g.leases)
 	defer func() {
-		leaseErrs := g.each(func(l *Lease) error { return l.finish(ctx) })
+		leaseErrs := g.releaseAll(ctx, (*Lease).finish)
 		err = joinErrors(err, cmp.Or(leaseErrs...))
 	}()
 	if err := work.tooLate(); err != nil {
@@ -71,7 +72,7 @@ func (c *Client) acquireAll(ctx context.Context, names []string, duplicates bool
 
 	c.work.Begin()
 	defer c.work.End()
-	g := &Group{ctx: newLeaseContext(context.WithoutCancel(ctx), nil, false)}
+	g := &Group{store: c.store, ctx: newLeaseContext(context.WithoutCancel(ctx), nil, false)}
 	// There is no use in waiting on once an earlier lock is lost.
 	waitCtx, endWait := context.WithCancel(ctx)
 	defer endWait()
@@ -101,18 +102,14 @@ func (g *Group) add(lease *Lease) {
 	g.ctx.follow(lease)
 }
 
-// takeInOrder waits for one name, and then tries those after it all at once. Once that has failed it tries fewer,
-// so that a row of held names does not cost a try of the whole row for each.
+// takeInOrder tries all names at once, waits for the first that it did not get, and tries those after it. Once a try has
+// failed it tries fewer, so that a row of held names does not cost a try of the whole row for each.
 func (c *Client) takeInOrder(ctx context.Context, g *Group, names []string, s *settings) error {
 	began := time.Now()
 	span := len(names)
-	for len(g.leases) < len(names) {
-		lease, err := c.acquire(ctx, names[len(g.leases)], s.waitingSince(began))
-		if err != nil {
-			return err
-		}
-		g.add(lease)
-		for len(names)-len(g.leases) > 1 {
+	mayAsk := func() bool { return ctx.Err() == nil && !c.isClosed() && !s.reentrant } // or acquire says why not
+	for {
+		for len(names)-len(g.leases) > 1 && mayAsk() {
 			rest := names[len(g.leases):]
 			if !c.takeFree(ctx, g, rest[:min(span, len(rest))], s.waitingSince(began)) {
 				span = 1
@@ -120,38 +117,44 @@ func (c *Client) takeInOrder(ctx context.Context, g *Group, names []string, s *s
 			}
 			span *= 2
 		}
+		if len(g.leases) == len(names) {
+			return nil
+		}
+		lease, err := c.acquire(ctx, names[len(g.leases)], s.waitingSince(began))
+		if err != nil {
+			return err
+		}
+		g.add(lease)
 	}
-	return nil
 }
 
 // takeFree tries names at once. It keeps those up to the first that it did not get, and reports whether that is all.
 func (c *Client) takeFree(ctx context.Context, g *Group, names []string, s *settings) bool {
 	asking, stopAsking := context.WithCancel(ctx)
 	began := time.Now()
-	outcomes := make([]chan waiting.Outcome, len(names))
+	plans := make([]waiting.Plan, len(names))
 	for i, name := range names {
-		outcomes[i] = make(chan waiting.Outcome, 1)
-		plan := s.plan(c.key(name))
-		plan.Wait = 0
-		plan.Request.Queue = false
-		plan.Request.Nested = c.isNested(ctx, name)
-		go func() { outcomes[i] <- c.room.Wait(asking, plan, began, nil) }()
+		plans[i] = s.plan(c.key(name))
+		plans[i].Wait = 0
+		plans[i].Request.Queue = false
+		plans[i].Request.Nested = c.isNested(ctx, name)
 	}
+	outcomeOf := c.room.TryAll(asking, plans, began)
 
 	var extras []store.Claim
-	unread := outcomes
+	read := 0
 	defer func() {
 		stopAsking()
-		for _, outcome := range unread { // there are some only if an observer has panicked
-			if claim := (<-outcome).Claim; claim != nil {
+		for ; read < len(names); read++ { // there are some only if an observer has panicked
+			if claim := outcomeOf(read).Claim; claim != nil {
 				extras = append(extras, claim)
 			}
 		}
 		c.room.Undo(extras...)
 	}()
 	for _, name := range names {
-		outcome := <-unread[0]
-		unread = unread[1:]
+		outcome := outcomeOf(read)
+		read++
 		switch {
 		case outcome.Claim == nil:
 			stopAsking()
@@ -160,7 +163,7 @@ func (c *Client) takeFree(ctx context.Context, g *Group, names []string, s *sett
 			extras = append(extras, outcome.Claim)
 		default:
 			a := acquisition{client: c, ctx: ctx, name: name, settings: s, began: began}
-			if lease, err := a.conclude(c.key(name), &outcome); err == nil {
+			if lease, err := a.conclude(plans[read-1].Request.Key, &outcome); err == nil {
 				g.add(lease)
 			} else {
 				stopAsking()
@@ -202,7 +205,31 @@ func (g *Group) Lease(name string) *Lease { return leaseOn(g.leases, name) }
 
 // Release releases all the leases at once, as [Lease.Release] does, and joins their errors.
 func (g *Group) Release(ctx context.Context) error {
-	return errors.Join(g.each(func(l *Lease) error { return l.Release(ctx) })...)
+	return errors.Join(g.releaseAll(ctx, (*Lease).completeRelease)...)
+}
+
+// releaseAll sends the usual releases together, and completes the others side by side.
+func (g *Group) releaseAll(ctx context.Context, complete func(*Lease, pendingRelease) error) []error {
+	releases := make([]pendingRelease, len(g.leases))
+	claims, endings := make([]store.Claim, len(g.leases)), make([]store.Ending, len(g.leases))
+	for i, lease := range g.leases {
+		releases[i] = lease.beginRelease(ctx)
+		if endings[i] = releases[i].ending; endings[i].Handles == store.OneHandle {
+			claims[i] = lease.claim
+		}
+	}
+	freed := g.store.EndUsual(claims, endings)
+	errs := make([]error, len(g.leases))
+	var others sync.WaitGroup
+	for i, lease := range g.leases {
+		if hasObservers := len(lease.config.observers) > 0; freed[i] && !hasObservers {
+			errs[i] = complete(lease, releases[i])
+		} else {
+			others.Go(func() { errs[i] = complete(lease, releases[i]) })
+		}
+	}
+	others.Wait()
+	return errs
 }
 
 // each calls do for all the leases at once, so that their requests travel together.

@@ -26,13 +26,24 @@ type releaseRecord struct {
 // [ErrUnavailable] the release goes on in the background, until it is confirmed, the lock has expired or the client
 // is closed. Another call tries again too, and says how that went.
 func (l *Lease) Release(ctx context.Context) error {
+	return l.completeRelease(l.beginRelease(ctx))
+}
+
+// A pendingRelease is one that has ended the lease, and has yet to tell the server.
+type pendingRelease struct {
+	ending store.Ending
+	// wasHeld says that the lease's end has not been reported. isAnothers says that another call has come first.
+	wasHeld, isAnothers bool
+}
+
+func (l *Lease) beginRelease(ctx context.Context) pendingRelease {
 	now := time.Now()
 	_ = l.errAt(now) // a lease whose time has run out is lost, and not released
 
 	l.mu.Lock()
+	defer l.mu.Unlock()
 	if l.state == releasing || l.state == released {
-		l.mu.Unlock()
-		return l.awaitRelease()
+		return pendingRelease{isAnothers: true}
 	}
 	wasHeld := l.state == held
 	if l.state.isRenewed() {
@@ -42,11 +53,16 @@ func (l *Lease) Release(ctx context.Context) error {
 	ending := store.Ending{Token: l.token, Valid: valid, Handles: l.handles(), Succeeded: l.release.succeeded, Caller: ctx}
 	l.clock = l.clock.Freed(now)
 	l.state = releasing
-	l.mu.Unlock()
+	return pendingRelease{ending: ending, wasHeld: wasHeld}
+}
 
-	err := l.finishRelease(l.owner.endGrant(l.claim, l.grant(), ending))
+func (l *Lease) completeRelease(pending pendingRelease) error {
+	if pending.isAnothers {
+		return l.awaitRelease()
+	}
+	err := l.finishRelease(l.owner.endGrant(l.claim, l.grant(), pending.ending))
 	switch {
-	case !wasHeld: // its end has been reported
+	case !pending.wasHeld:
 	case errors.Is(err, ErrLost):
 		l.reportLoss(err)
 	default:

@@ -13,7 +13,7 @@ func (c *Client) run(ctx context.Context, l *Lease, fn func(context.Context, *Le
 	defer c.work.End()
 	l.beginWork()
 	work := c.workContext(ctx, l.alone[:])
-	defer func() { leaseErr = l.finish(ctx) }()
+	defer func() { leaseErr = l.finish(l.beginRelease(ctx)) }()
 	if err := work.tooLate(); err != nil {
 		return err, nil
 	}
@@ -21,9 +21,9 @@ func (c *Client) run(ctx context.Context, l *Lease, fn func(context.Context, *Le
 }
 
 // finish releases the lease of a function that has returned, and says why it did not last, if it did not.
-func (l *Lease) finish(ctx context.Context) error {
+func (l *Lease) finish(release pendingRelease) error {
 	defer l.endWork()
-	if err := l.Release(ctx); errors.Is(err, ErrLost) {
+	if err := l.completeRelease(release); errors.Is(err, ErrLost) {
 		return err
 	}
 	if cause := l.Err(); !errors.Is(cause, ErrReleased) {

@@ -18,6 +18,9 @@ func (c *Claim) Ask(ask store.Ask, listener store.Listener) {
 	if c.unsent != nil {
 		// The earlier request has yet to leave, and goes as this one.
 		c.unsent.ask = ask
+		if c.unsent.usual != nil {
+			c.unsent.usual.share.limit = ask.Limit
+		}
 		c.mu.Unlock()
 		return
 	}
@@ -31,7 +34,8 @@ func (c *Claim) Ask(ask store.Ask, listener store.Listener) {
 	c.first = nil
 	isLean := call == &c.firstAsk && isPlain(&c.request) && (first != nil || !c.server.contended.has(c.Key()))
 	if isLean {
-		call.usual = &step{key: c.Key(), places: c.places, id: c.id, terms: c.server.textOf(c.request.Terms), onlyTries: !c.request.Queue}
+		call.usual = new(c.server.takeStep(c.id, c.places, &c.request))
+		call.usual.share.limit = ask.Limit
 	}
 	c.mu.Unlock()
 	if first != nil {
@@ -109,6 +113,7 @@ func (c *askCall) Command(route transport.Route) transport.Command {
 }
 
 func (c *askCall) Finish(result transport.Result) {
+	result = spelledOut(result)
 	switch {
 	case isUndone(result):
 		c.usual = nil

@@ -18,14 +18,18 @@ func (s *Server) merge(route transport.Route, requests []transport.Request) tran
 	return s.mergeSteps(route, requests)
 }
 
-// mergeSteps joins the usual steps of many locks into one call of lua/many.lua.
+// mergeSteps joins the usual steps of many locks into one call: those of exclusive locks or those of shares, whichever
+// come first.
 func (s *Server) mergeSteps(route transport.Route, requests []transport.Request) transport.Merged {
 	members := make([]int, 0, len(requests))
 	steps := make([]*step, 0, len(requests))
+	fits := func(step *step) bool {
+		return step != nil && !step.passes && (len(steps) == 0 || step.share.isSet() == steps[0].share.isSet())
+	}
 	gather := func(frees bool) {
 		for i, request := range requests {
 			if call, ok := request.(stepper); ok {
-				if step := call.step(); step != nil && !step.passes && frees == (step.fence != 0) {
+				if step := call.step(); fits(step) && frees == (step.fence != 0) {
 					members = append(members, i)
 					steps = append(steps, step)
 				}
@@ -37,6 +41,13 @@ func (s *Server) mergeSteps(route transport.Route, requests []transport.Request)
 	gather(true)
 	if len(steps) < 2 {
 		return transport.Merged{}
+	}
+	if steps[0].share.isSet() {
+		call := sharesCall{server: s, route: route, keys: make([]string, 0, 5*len(steps)+1)}
+		for _, step := range steps {
+			call.addStep(step)
+		}
+		return transport.Merged{Command: call.command(), Members: members, Split: splitShares}
 	}
 
 	command := transport.Command{Script: manyScript, Args: []string{s.recoveryArg(route, true), takers(steps[:takes]), tokens(steps[takes:])}}
@@ -114,7 +125,7 @@ func (s *Server) mergeRenewals(route transport.Route, requests []transport.Reque
 	var members []int
 	var renewals []*renewCall
 	for i, request := range requests {
-		if renewal, ok := request.(*renewCall); ok && renewal.isLean() {
+		if renewal, ok := request.(*renewCall); ok && renewal.isLean() && (len(renewals) == 0 || renewal.Token.Share == renewals[0].Token.Share) {
 			members = append(members, i)
 			renewals = append(renewals, renewal)
 		}
@@ -122,11 +133,22 @@ func (s *Server) mergeRenewals(route transport.Route, requests []transport.Reque
 	if len(members) < 2 {
 		return transport.Merged{}
 	}
-	return transport.Merged{Command: s.renewalsCommand(route, renewals), Members: members, Split: splitRenewals}
+	merged := transport.Merged{Command: s.renewalsCommand(route, renewals), Members: members, Split: splitRenewals}
+	if renewals[0].Token.Share {
+		merged.Split = splitShares
+	}
+	return merged
 }
 
-// renewalsCommand calls lua/renew_batch.lua.
+// renewalsCommand is for shares, or else calls lua/renew_batch.lua.
 func (s *Server) renewalsCommand(route transport.Route, renewals []*renewCall) transport.Command {
+	if renewals[0].Token.Share {
+		call := sharesCall{server: s, route: route}
+		for _, renewal := range renewals {
+			call.addRenewal(renewal)
+		}
+		return call.command()
+	}
 	keys := make([]string, 0, len(renewals)+1)
 	args := append(make([]string, 0, 2+2*len(renewals)), s.recoveryArg(route, true), strconv.Itoa(len(renewals)))
 	var lastTTL time.Duration
@@ -145,10 +167,7 @@ func (s *Server) renewalsCommand(route transport.Route, renewals []*renewCall) t
 			keys = append(keys, SideKey(key, "requests"), SideKey(key, "ended"), s.fenceKey(key, route.Slotted))
 		}
 	}
-	if route.Slotted && len(renewals) > 1 {
-		return transport.Command{Script: renewBatchScript, Args: append(args, keys...)}
-	}
-	return transport.Command{Script: renewBatchScript, Keys: append(keys, s.markerKey(keys[0], route.Slotted)), Args: args}
+	return s.leanCommand(renewBatchScript, route, len(renewals), keys, args)
 }
 
 // isRestoring reports whether grants have been missing just now. Only then are the keys that put them back worth sending.
@@ -159,16 +178,6 @@ func (s *Server) isRestoring() bool {
 
 func splitRenewals(reply []string, give func(int, []string)) {
 	for i := range len(reply[0]) {
-		give(i, replyOfLetter(reply[0][i]))
+		give(i, inWords(reply[0][i:i+1]))
 	}
-}
-
-func replyOfLetter(letter byte) []string {
-	switch letter {
-	case 'h':
-		return replyHeld
-	case 'r':
-		return replyRestored
-	}
-	return replyUndone
 }

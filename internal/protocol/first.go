@@ -2,7 +2,6 @@ package protocol
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"time"
 
@@ -15,25 +14,70 @@ import (
 // request takes the first one over, whether that is queued, in flight or finished. So resending and bars stay in one place.
 
 // Try is part of [store.Store].
-func (s *Server) Try(request store.Request) (store.Claim, store.Answer) {
-	if !isPlain(&request) || s.contended.has(request.Key) {
-		return s.Open(request), store.Answer{}
+func (s *Server) Try(request store.Request) store.Tried {
+	call := s.newTake(&request)
+	if call != nil {
+		s.transport.Send(call)
 	}
-	take := step{key: request.Key, places: SideKey(request.Key, "places"), id: NewID(), terms: s.textOf(request.Terms), onlyTries: !request.Queue}
-	call, isFinal := s.sendFirst(take, request.Caller, request.Deadline, request.Caller.Done())
-	switch answer := call.answer(isFinal); {
+	return s.tried(call, &request, s.pulse.Next())
+}
+
+// TryAll is part of [store.Store].
+func (s *Server) TryAll(requests []store.Request) []store.Tried {
+	calls := make([]*firstCall, len(requests))
+	for i := range requests {
+		calls[i] = s.newTake(&requests[i])
+	}
+	beat := s.sendAll(calls)
+	tried := make([]store.Tried, len(requests))
+	for i, call := range calls {
+		tried[i] = s.tried(call, &requests[i], beat)
+	}
+	return tried
+}
+
+// sendAll leaves out the calls that are nil, and returns the pulse's next beat.
+func (s *Server) sendAll(calls []*firstCall) <-chan struct{} {
+	together := make([]transport.Call, 0, len(calls))
+	for _, call := range calls {
+		if call != nil {
+			together = append(together, call)
+		}
+	}
+	s.transport.SendAll(together)
+	return s.pulse.Next()
+}
+
+// newTake returns nil if the request is to go straight to its general script.
+func (s *Server) newTake(r *store.Request) *firstCall {
+	if !isPlain(r) || s.contended.has(r.Key) {
+		return nil
+	}
+	return s.newFirst(s.takeStep(NewID(), SideKey(r.Key, "places"), r), r.Caller, r.Deadline)
+}
+
+func (s *Server) tried(call *firstCall, r *store.Request, beat <-chan struct{}) store.Tried {
+	if call == nil {
+		return store.Tried{Claim: s.Open(*r)}
+	}
+	var answer store.Answer
+	if call.isFinalBy(beat, r.Caller.Done()) && !isUndone(call.result) {
+		answer = parseAcquireReply(call.result).Answer
+	}
+	switch take := call.usual; {
 	case answer.Verdict == store.Granted:
 		s.noteMarker(call.result, take.key)
-		grant := &plainGrant{server: s, key: take.key, places: take.places, id: take.id, terms: take.terms, granted: call.result.Ended}
+		grant := &plainGrant{server: s, taken: take, granted: call.result.Ended}
 		s.recycle(call)
-		return grant, answer
-	case answer.Verdict == store.Locked && request.EndsIfRefused:
+		return store.Tried{Claim: grant, ID: take.id, Fence: answer.Fence}
+	case answer.Verdict == store.Locked && r.EndsIfRefused:
 		s.recycle(call)
-		return nil, answer
+		return store.Tried{Refusal: answer.Refusal}
+	default:
+		claim := s.OpenAs(take.id, *r)
+		claim.first = call
+		return store.Tried{Claim: claim}
 	}
-	claim := s.OpenAs(take.id, request)
-	claim.first = call
-	return claim, store.Answer{}
 }
 
 // A firstCall is a step that belongs to no claim yet.
@@ -51,31 +95,30 @@ type firstCall struct {
 	heir     transport.Call // the claim's request that has taken it over
 }
 
-// sendFirst waits for the result until the pulse's next beat, or until the caller leaves. It reports whether there is
-// one, of a request that has run once or not at all.
-func (s *Server) sendFirst(usual step, caller context.Context, deadline time.Time, leave <-chan struct{}) (_ *firstCall, isFinal bool) {
+func (s *Server) newFirst(usual step, caller context.Context, deadline time.Time) *firstCall {
 	call, _ := s.idleCalls.Get().(*firstCall)
 	if call == nil {
 		call = &firstCall{server: s, ring: make(chan struct{}, 1)}
 	}
 	call.usual, call.caller, call.deadline = usual, caller, deadline
-	s.transport.Send(call)
-	select {
-	case <-call.ring:
-		return call, call.result.Fault == nil && !call.result.Repeated
-	case <-s.pulse.Next():
-	case <-leave:
-	}
-	return call, false
+	return call
 }
 
-func (c *firstCall) answer(isFinal bool) store.Answer {
-	if !isFinal || isUndone(c.result) {
-		return store.Answer{}
+// isFinalBy waits for the result until either channel is closed. It reports whether there is one, of a request that has
+// run once or not at all.
+func (c *firstCall) isFinalBy(beat, leave <-chan struct{}) bool {
+	select {
+	case <-c.ring:
+	default:
+		select {
+		case <-c.ring:
+		case <-beat:
+			return false
+		case <-leave:
+			return false
+		}
 	}
-	answer := parseAcquireReply(c.result).Answer
-	answer.ID = c.usual.id
-	return answer
+	return c.result.Fault == nil && !c.result.Repeated
 }
 
 // recycle is for a call whose result was final.
@@ -131,7 +174,7 @@ func (c *firstCall) Overtaken() {
 
 func (c *firstCall) Finish(result transport.Result) {
 	c.mu.Lock()
-	c.finished, c.result = true, result
+	c.finished, c.result = true, spelledOut(result)
 	heir := c.heir
 	c.mu.Unlock()
 	if heir != nil {
@@ -139,59 +182,4 @@ func (c *firstCall) Finish(result transport.Result) {
 	} else {
 		c.ring <- struct{}{}
 	}
-}
-
-// A plainGrant is the [store.Claim] of a lock that a first call has taken. It builds a [Claim] for anything but a
-// usual release.
-type plainGrant struct {
-	server          *Server
-	key, places, id string
-	terms           *termsText
-	granted         time.Time
-
-	mu      sync.Mutex
-	claim   *Claim
-	freeing bool
-}
-
-func (g *plainGrant) whole() *Claim {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.claim == nil {
-		g.claim = g.server.attach(g.id, store.Request{Key: g.key, Terms: g.terms.Terms, Mode: store.Exclusive, Permits: 1}, g.granted)
-		if g.freeing {
-			g.claim.state = ended
-		}
-	}
-	return g.claim
-}
-
-func (g *plainGrant) Ask(ask store.Ask, listener store.Listener) { g.whole().Ask(ask, listener) }
-func (g *plainGrant) Listen(listener store.Listener)             { g.whole().Listen(listener) }
-func (g *plainGrant) GoneBy() time.Time                          { return g.whole().GoneBy() }
-
-func (g *plainGrant) Renew(renewal store.Renewal, done func(store.Standing, *store.Fault)) {
-	g.whole().Renew(renewal, done)
-}
-
-func (g *plainGrant) End(ending store.Ending) (store.Standing, *store.Fault) {
-	// A hold that is longer than this is likely enough to have a waiter, and a few more keys cost it little.
-	const briefHold = 5 * time.Millisecond
-	g.mu.Lock()
-	isUsual := g.claim == nil && !g.freeing && ending.Worked() && !g.server.leavesSomething(&ending)
-	g.freeing = g.freeing || isUsual
-	g.mu.Unlock()
-	if !isUsual {
-		return g.whole().End(ending)
-	}
-
-	s := g.server
-	free := step{key: g.key, places: g.places, id: g.id, terms: g.terms, fence: ending.Token.Fence, passes: s.contended.has(g.key)}
-	free.mayPass = free.passes || time.Since(g.granted) > briefHold
-	call, isFinal := s.sendFirst(free, ending.Caller, time.Time{}, nil)
-	if isFinal && slices.Equal(call.result.Reply, replyHeld) {
-		s.recycle(call)
-		return store.Held, nil
-	}
-	return g.whole().end(ending, call)
 }

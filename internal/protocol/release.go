@@ -134,9 +134,13 @@ func (c *releaseCall) Depart(route transport.Route) bool {
 		fence = c.fence
 	}
 	c.usual = nil
-	if fence != 0 && !c.general && !c.barring && !c.lockKeyOnly && !c.server.leavesSomething(&c.ending) {
+	isBusyShare := c.ending.Token.Share && c.server.contended.has(c.Key())
+	if fence != 0 && !c.general && !isBusyShare && !c.barring && !c.lockKeyOnly && !c.server.leavesSomething(&c.ending) {
 		terms := cmp.Or(c.ending.Token.Terms, c.request.Terms)
 		c.usual = &step{key: c.Key(), places: c.places, id: c.id, terms: c.server.textOf(terms), fence: fence}
+		if c.ending.Token.Share {
+			c.usual.share.mode = store.Shared // to free one, either will do
+		}
 		c.usual.mayPass, c.usual.passes = !c.server.InQuorum, c.server.contended.has(c.Key())
 	}
 	return true
@@ -144,9 +148,9 @@ func (c *releaseCall) Depart(route transport.Route) bool {
 
 func (c *releaseCall) step() *step { return c.usual }
 
-// leavesSomething reports whether the release of a lock that nobody wants has more to do than to delete its key.
+// leavesSomething reports whether the release of a lock that nobody wants has more to do than to remove its grant.
 func (s *Server) leavesSomething(ending *store.Ending) bool {
-	return ending.Token.Share || ending.Token.Terms.MinHold > 0 || ending.Succeeded || s.handles(ending) != ""
+	return ending.Token.Terms.MinHold > 0 || ending.Succeeded || s.handles(ending) != ""
 }
 
 // handles tells the script whether another handle might put the grant back.
@@ -191,6 +195,7 @@ func (c *releaseCall) Command(route transport.Route) transport.Command {
 }
 
 func (c *releaseCall) Finish(result transport.Result) {
+	result = spelledOut(result)
 	switch {
 	case isUndone(result):
 		c.general = true

@@ -10,7 +10,7 @@ import (
 	"github.com/holdfast-go/holdfast/internal/validity"
 )
 
-// Renew is part of [store.Claim]. Its script is lua/renew.lua. That of an exclusive lease tries a lean
+// Renew is part of [store.Claim]. Its script is lua/renew.lua. That of a lease tries a lean
 // script before that (batch.go).
 func (c *Claim) Renew(renewal store.Renewal, done func(store.Standing, *store.Fault)) {
 	c.server.transport.Send(&renewCall{Claim: c, Renewal: renewal, done: done})
@@ -35,7 +35,7 @@ func (c *renewCall) Class() transport.Class {
 func (c *renewCall) isFromLease() bool { return !c.ValidUntil.IsZero() }
 
 func (c *renewCall) isLean() bool {
-	return !c.general && !c.Token.Share && !c.Revoked && c.isFromLease() && c.resumedFor() == 0
+	return !c.general && !c.Revoked && c.isFromLease() && c.resumedFor() == 0
 }
 
 // resumedFor is for how long the server is to know that the grant has this handle beside its first.
@@ -88,9 +88,7 @@ func (c *renewCall) grantsKeys() int {
 }
 
 func (c *renewCall) Finish(result transport.Result) {
-	if len(result.Reply) == 1 && len(result.Reply[0]) == 1 { // of the lean script, alone
-		result.Reply = replyOfLetter(result.Reply[0][0])
-	}
+	result = spelledOut(result)
 	switch {
 	case isUndone(result):
 		c.general = true

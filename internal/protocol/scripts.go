@@ -17,6 +17,7 @@ var (
 	renewScript            = script("renew")
 	takeScript             = script("take")
 	freeScript             = script("free")
+	sharesScript           = script("shares")
 	manyScript             = script("many")
 	manyClusterScript      = script("many_cluster")
 	renewBatchScript       = script("renew_batch")

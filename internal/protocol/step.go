@@ -9,7 +9,7 @@ import (
 	"github.com/holdfast-go/holdfast/internal/transport"
 )
 
-// Nearly every request takes or frees an exclusive lock that nobody else wants. Such a step has lean scripts, which do
+// Nearly every request takes or frees a lock for which nobody waits. Such a step has lean scripts, which do
 // the usual thing or touch nothing and say so. The request then goes again, with its general script.
 
 // The replies of a lean script, and those that a member of a merged call would have had alone.
@@ -19,14 +19,36 @@ var (
 	replyRestored = []string{string(store.Restored)}
 )
 
+// inWords is for the reply that a lean script gives to one request in one word: a new fence, or a letter.
+func inWords(word string) []string {
+	switch word {
+	case "h":
+		return replyHeld
+	case "r":
+		return replyRestored
+	case "-":
+		return replyUndone
+	}
+	return []string{"granted", word}
+}
+
+// spelledOut is inWords for a request that went alone.
+func spelledOut(result transport.Result) transport.Result {
+	if reply := result.Reply; len(reply) == 1 && (len(reply[0]) == 1 || parseInt(reply[0]) > 0) {
+		result.Reply = inWords(reply[0])
+	}
+	return result
+}
+
 func isUndone(result transport.Result) bool {
 	return result.Fault == nil && slices.Equal(result.Reply, replyUndone)
 }
 
-// A step takes one exclusive lock, or frees it.
+// A step takes one lock, or frees it.
 type step struct {
 	key, places, id string
 	terms           *termsText
+	share           share // zero for an exclusive lock
 	// fence is that of the grant to free, or zero to take the lock.
 	fence int64
 	// onlyTries says that the taker would not queue, and so can be refused at once.
@@ -35,19 +57,41 @@ type step struct {
 	mayPass, passes bool
 }
 
+// A share is what a request for a read lock or a semaphore asks for.
+type share struct {
+	mode           store.Mode
+	permits, limit int
+}
+
+func (s share) isSet() bool { return s.mode != "" }
+
+// takeStep is for a request that is plain.
+func (s *Server) takeStep(id, places string, r *store.Request) step {
+	take := step{key: r.Key, places: places, id: id, terms: s.textOf(r.Terms), onlyTries: !r.Queue}
+	if r.Mode != store.Exclusive {
+		take.share = share{r.Mode, r.Permits, r.Limit}
+	}
+	return take
+}
+
 // A stepper is a request that may be a step.
 type stepper interface {
 	// step is nil if the request needs its general script.
 	step() *step
 }
 
-// isPlain reports whether, with nobody in the way, setting the key is all there is to do.
+// isPlain reports whether, with nobody in the way, storing the grant is all there is to do.
 func isPlain(r *store.Request) bool {
-	return r.Mode == store.Exclusive && !r.Job && r.Replicas == 0 && !r.Nested
+	return !r.Job && r.Replicas == 0 && !r.Nested
 }
 
 // commandOf is for a step that travels alone.
 func (s *Server) commandOf(step *step, route transport.Route) transport.Command {
+	if step.share.isSet() {
+		call := sharesCall{server: s, route: route}
+		call.addStep(step)
+		return call.command()
+	}
 	keys := append(make([]string, 0, 6), step.key, step.places, s.markerKey(step.key, route.Slotted))
 	if step.fence == 0 {
 		args := append(make([]string, 0, 4), s.recoveryArg(route, false), step.id, step.terms.text)

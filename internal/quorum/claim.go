@@ -37,9 +37,20 @@ func (q *Quorum) Open(request store.Request) store.Claim {
 	return &claim{quorum: q, request: request}
 }
 
-// Try is part of [store.Store].
-func (q *Quorum) Try(request store.Request) (store.Claim, store.Answer) {
-	return q.Open(request), store.Answer{}
+// Try is part of [store.Store]. It sends nothing.
+func (q *Quorum) Try(request store.Request) store.Tried { return store.Tried{Claim: q.Open(request)} }
+
+// TryAll is part of [store.Store].
+func (q *Quorum) TryAll(requests []store.Request) (tried []store.Tried) {
+	for _, request := range requests {
+		tried = append(tried, q.Try(request))
+	}
+	return tried
+}
+
+// EndUsual is part of [store.Store]. It sends nothing.
+func (*Quorum) EndUsual(claims []store.Claim, _ []store.Ending) []bool {
+	return make([]bool, len(claims))
 }
 
 // Attach is part of [store.Store].

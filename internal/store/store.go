@@ -15,9 +15,12 @@ type Store interface {
 	// Open returns a claim with a new id. It sends nothing.
 	Open(Request) Claim
 	// Try is Open for a caller that is about to ask. Where the lock is likely to be free it sends the first request, and
-	// waits a moment. If it has a grant, the claim holds that. If it has a refusal that ends the call, there is no claim.
-	// Otherwise the answer is zero, and the claim's first Ask takes that request over.
-	Try(Request) (Claim, Answer)
+	// waits a moment. TryAll is that for requests that are to travel together.
+	Try(Request) Tried
+	TryAll([]Request) []Tried
+	// EndUsual sends those releases together that need nothing special, and waits a moment. A claim may be nil. End must
+	// follow for each other, and returns at once for those that this reports.
+	EndUsual([]Claim, []Ending) (freed []bool)
 	// Attach returns a claim for a grant that was made earlier, perhaps to another process.
 	Attach(id string, request Request) Claim
 
@@ -35,6 +38,15 @@ type Store interface {
 
 	// Close ends the notices. Calls keep working.
 	Close()
+}
+
+// Tried is what has come of a first request so far. With a Fence, the claim holds that grant. With a Refusal, which ends
+// the call, there is no claim. Otherwise the claim's first Ask takes the request over, if there was one.
+type Tried struct {
+	Claim   Claim
+	ID      string
+	Fence   int64
+	Refusal *Refusal
 }
 
 // A Claim is one caller's id on one lock, from its first request until nothing sent under it can take effect.

@@ -81,14 +81,17 @@ func (l *lane) lastReplyTime() time.Time {
 	return l.made.Add(l.lastReply)
 }
 
-func (l *lane) add(j job, urgent bool) {
-	j.queued = l.clock()
+func (l *lane) add(urgent bool, jobs ...job) {
+	now := l.clock()
+	for i := range jobs {
+		jobs[i].queued = now
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if urgent {
-		l.urgent = append(l.urgent, j)
+		l.urgent = append(l.urgent, jobs...)
 	} else {
-		l.others = append(l.others, j)
+		l.others = append(l.others, jobs...)
 	}
 	l.dispatch()
 }

@@ -68,7 +68,7 @@ func (n *node) newLane(class Class) *lane {
 
 func (n *node) enqueue(j job) {
 	class := j.request.Class()
-	n.lane(Class{Renewal: class.Renewal, Replicas: class.Replicas}).add(j, class.Urgent)
+	n.lane(Class{Renewal: class.Renewal, Replicas: class.Replicas}).add(class.Urgent, j)
 }
 
 func (n *node) lane(class Class) *lane {

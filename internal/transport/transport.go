@@ -137,6 +137,21 @@ func New(rdb redis.UniversalClient, namespace string, merge Merger, tasks *tasks
 // Send starts call and returns at once.
 func (t *Transport) Send(call Call) { t.enqueue(job{request: call, finisher: call}) }
 
+// SendAll is Send for calls that are to share a batch where they can. None is a renewal, or waits for replicas.
+func (t *Transport) SendAll(calls []Call) {
+	byNode := map[*node][]job{}
+	for _, call := range calls {
+		if n := t.knownNode(call.Key()); n != nil {
+			byNode[n] = append(byNode[n], job{request: call, finisher: call})
+		} else {
+			t.Send(call)
+		}
+	}
+	for n, jobs := range byNode {
+		n.plain.add(jobs[0].request.Class().Urgent, jobs...)
+	}
+}
+
 // SendAfter sends a call again, whose earlier try has had that result.
 func (t *Transport) SendAfter(call Call, earlier Result) {
 	t.enqueue(job{request: call, finisher: call, repeated: earlier.Repeated})
@@ -190,7 +205,7 @@ func (t *Transport) enqueue(j job) {
 	if n := t.knownNode(j.request.Key()); n != nil {
 		n.enqueue(j)
 	} else {
-		t.routing.add(j, j.request.Class().Urgent)
+		t.routing.add(j.request.Class().Urgent, j)
 	}
 }
 

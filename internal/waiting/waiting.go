@@ -63,26 +63,72 @@ type Outcome struct {
 func (r *Room) Wait(ctx context.Context, plan Plan, began time.Time, onWait func(*store.Refusal)) Outcome {
 	r.Tasks.Begin()
 	defer r.Tasks.End()
-	plan.Request.Deadline = plan.deadline(ctx, began)
-	plan.Request.Caller = ctx
-	plan.Request.EndsIfRefused = plan.Wait <= 0
-	claim, answer := r.Store.Try(plan.Request)
-	switch answer.Verdict {
-	case store.Locked:
-		return Outcome{Refusal: answer.Refusal, RefusedAt: time.Now(), Refused: true, Contended: true}
-	case store.Granted:
-		if now := time.Now(); validity.CheckFresh(began, now, plan.Request.Terms.TTL, plan.Grace) == nil {
-			return Outcome{Claim: claim, Token: store.Token{ID: answer.ID, Fence: answer.Fence, Terms: plan.Request.Terms}, Sent: began, Ended: now}
+	plan.prepare(ctx, began)
+	if plan.Limit != nil { // which is asked for each request
+		return r.keepAsking(ctx, &plan, store.Tried{Claim: r.Store.Open(plan.Request)}, began, onWait)
+	}
+	first := r.Store.Try(plan.Request)
+	if outcome, isOver := plan.outcomeOf(first, began); isOver {
+		return outcome
+	}
+	return r.keepAsking(ctx, &plan, first, began, onWait)
+}
+
+// TryAll is Wait for plans that do not wait, and are alike but for their keys and their nesting. Their requests travel
+// together. It returns what gives each outcome, which must be asked for once.
+func (r *Room) TryAll(ctx context.Context, plans []Plan, began time.Time) (outcomeOf func(i int) Outcome) {
+	r.Tasks.Begin()
+	defer r.Tasks.End()
+	requests := make([]store.Request, len(plans))
+	for i := range plans {
+		plan := &plans[i]
+		plan.prepare(ctx, began)
+		plan.Request.Limit, plan.Limit = plan.limit(), nil
+		requests[i] = plan.Request
+	}
+	outcomes := make([]Outcome, len(plans))
+	later := map[int]chan Outcome{}
+	for i, first := range r.Store.TryAll(requests) {
+		var isOver bool
+		if outcomes[i], isOver = plans[i].outcomeOf(first, began); !isOver {
+			outcome := make(chan Outcome, 1)
+			later[i] = outcome
+			r.Tasks.Go(func() { outcome <- r.keepAsking(ctx, &plans[i], first, began, nil) })
 		}
-		r.Undo(claim)
-		return r.keepAsking(ctx, &plan, r.Store.Open(plan.Request), began, time.Now(), onWait)
-	default:
-		return r.keepAsking(ctx, &plan, claim, began, began, onWait)
+	}
+	return func(i int) Outcome {
+		if outcome := later[i]; outcome != nil {
+			return <-outcome
+		}
+		return outcomes[i]
 	}
 }
 
-// keepAsking is told when the claim's first request was sent, or is about to be.
-func (r *Room) keepAsking(ctx context.Context, plan *Plan, claim store.Claim, began, sent time.Time, onWait func(*store.Refusal)) Outcome {
+func (p *Plan) prepare(ctx context.Context, began time.Time) {
+	p.Request.Deadline = p.deadline(ctx, began)
+	p.Request.Caller = ctx
+	p.Request.EndsIfRefused = p.Wait <= 0
+}
+
+// outcomeOf reports whether the first request has settled the matter.
+func (p *Plan) outcomeOf(first store.Tried, began time.Time) (_ Outcome, isOver bool) {
+	now, r := time.Now(), &p.Request
+	switch {
+	case first.Refusal != nil:
+		return Outcome{Refusal: first.Refusal, RefusedAt: now, Refused: true, Contended: true}, true
+	case first.Fence != 0 && validity.CheckFresh(began, now, r.Terms.TTL, p.Grace) == nil:
+		token := store.Token{ID: first.ID, Fence: first.Fence, Share: r.Mode != store.Exclusive, Terms: r.Terms}
+		return Outcome{Claim: first.Claim, Token: token, Sent: began, Ended: now, Limit: r.Limit}, true
+	}
+	return Outcome{}, false
+}
+
+func (r *Room) keepAsking(ctx context.Context, plan *Plan, first store.Tried, began time.Time, onWait func(*store.Refusal)) Outcome {
+	claim, sent := first.Claim, began
+	if first.Fence != 0 { // it has come too late
+		r.Undo(claim)
+		claim, sent = r.Store.Open(plan.Request), time.Now()
+	}
 	w := waiter{room: r, plan: *plan, claim: claim, began: began, news: newNews(plan.takesHandOff())}
 	defer func() { // onWait and the plan's Limit are the user's, and may panic
 		if w.Claim == nil {

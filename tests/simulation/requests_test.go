@@ -3,6 +3,8 @@ package simulation
 import (
 	"context"
 	"errors"
+	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -166,6 +168,54 @@ func TestLeaseThatIsNeverReleasedLeavesNoListener(t *testing.T) {
 		waiter.succeeded(w)
 		if w.pass(2 * time.Minute); h.link.Subscribers() > 0 {
 			w.Error("the client is still subscribed")
+		}
+	})
+}
+
+func TestFreeGroupTakesTwoRoundTrips(t *testing.T) {
+	for _, size := range []int{10, 100} {
+		simulate(t, 1, func(w *world) {
+			h := w.newMergingHost()
+			began, calls := w.now(), h.link.Record(testenv.Script)
+			w.must(h.DoAll(w.Context(), numbered(size), func(context.Context, *holdfast.Group) error { return nil }))
+			if took := w.now() - began; took != 4*time.Millisecond || calls.Count() > 4 {
+				w.Errorf("%d names took %s and %d calls", size, took, calls.Count())
+			}
+		})
+	}
+}
+
+func TestSharesAreMergedAndKeepTheirLimitAndTheirFences(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		const callers, limit = 100, 60
+		h := w.newMergingHost()
+		w.must(w.hold(h, "warm", holdfast.Shared()).Release(w.Context()))
+		calls := h.link.Record(testenv.Script)
+		leases := make([]*holdfast.Lease, callers)
+		var wg sync.WaitGroup
+		for i := range leases {
+			wg.Go(func() { leases[i], _ = h.TryAcquire(w.Context(), "pool", holdfast.Semaphore(limit)) })
+		}
+		wg.Wait()
+		leases = slices.DeleteFunc(leases, func(l *holdfast.Lease) bool { return l == nil })
+		fences := map[int64]bool{}
+		for _, lease := range leases {
+			fences[lease.Fence()] = true
+		}
+		if len(leases) != limit || len(fences) != limit || calls.Count() > callers-limit+10 {
+			w.Errorf("%d were granted, with %d fences, in %d calls", len(leases), len(fences), calls.Count())
+		}
+
+		w.pass(2 * time.Second)
+		calls = h.link.Record(testenv.Script)
+		w.pass(time.Minute)
+		w.wantAllHeld(leases)
+		for _, lease := range leases {
+			wg.Go(func() { w.must(lease.Release(w.Context())) })
+		}
+		wg.Wait()
+		if w.wantFree("pool"); calls.Count() > limit {
+			w.Errorf("nine rounds of renewals and the releases took %d calls", calls.Count())
 		}
 	})
 }

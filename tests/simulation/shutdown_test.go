@@ -123,7 +123,7 @@ func TestShutdownUndoesGrantsThatAreOnTheirWay(t *testing.T) {
 	}{
 		"Do":         {5 * time.Millisecond, func(w *world, h *host) error { return h.Do(w.Context(), names[0], nothing) }},
 		"AcquireAny": {5 * time.Millisecond, func(w *world, h *host) error { return errOf(h.AcquireAny(w.Context(), names)) }},
-		"AcquireAll": {25 * time.Millisecond, func(w *world, h *host) error { return errOf(h.AcquireAll(w.Context(), names)) }},
+		"AcquireAll": {5 * time.Millisecond, func(w *world, h *host) error { return errOf(h.AcquireAll(w.Context(), names)) }},
 	} {
 		t.Run(kind, func(t *testing.T) {
 			simulate(t, 1, func(w *world) {

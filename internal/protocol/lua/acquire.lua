@@ -155,6 +155,7 @@ end
 load_holders()
 local own = find_grant(id)
 if own and own.state == 'h' and recovering == 0 then
+  require_primary(lock)
   prolong(own, tonumber(ttl))
   if entry ~= 'resumed' then
     dequeue(id)

@@ -70,21 +70,21 @@ local function clear_holders()
 end
 
 -- The lock key and its side keys last as long as the longest share.
-local function fit_lock_key()
-  local ends = redis.call('ZRANGE', holders, -1, -1, 'WITHSCORES')[2]
+local function fit_lock_key(only_end)
+  local ends = only_end or redis.call('ZRANGE', holders, '-1', '-1', 'WITHSCORES')[2]
   if not ends or tonumber(ends) < now_ms() then
     clear_holders()
     return
   end
   ends = digits(math.max(tonumber(ends), now_ms() + 1)) -- a share is live through its last millisecond
-  for _, key in ipairs({lock, holders, shares}) do
-    redis.call('PEXPIREAT', key, ends)
-  end
+  redis.call('PEXPIREAT', lock, ends)
+  redis.call('PEXPIREAT', holders, ends)
+  redis.call('PEXPIREAT', shares, ends)
   list_lock(tonumber(ends))
 end
 
-local function drop_share(id)
-  local share = read_share(id)
+local function drop_share(id, known)
+  local share = known or read_share(id)
   redis.call('ZREM', holders, id)
   if share then
     redis.call('HDEL', shares, id)
@@ -149,7 +149,8 @@ local function write_grant(request, fence, ends)
     current = {mode = 'exclusive', state = 'h', id = request.id, fence = fence, terms = request.terms}
     return
   end
-  if current.mode == 'free' then
+  local is_first = current.mode == 'free'
+  if is_first then
     -- Shares that outlived their lock key were lost with it, and must not renew under this one.
     redis.call('DEL', holders, shares)
     current = {mode = request.mode}
@@ -162,13 +163,13 @@ local function write_grant(request, fence, ends)
   write_share({id = request.id, state = 'h', fence = fence, permits = request.permits, limit = request.limit,
     terms = request.terms})
   count_permits(request.limit, tonumber(request.permits))
-  fit_lock_key()
+  fit_lock_key(is_first and ends)
 end
 
+-- On a full server a share needs require_primary first.
 local function prolong(held, ms)
-  -- First, because a full server lets a script go on once it has made a write that allocates nothing.
-  local life = extend(lock, ms)
   if held == current then
+    local life = extend(lock, ms)
     list_lock(list and now_ms() + life, held.id)
   else
     redis.call('ZADD', holders, digits(math.max(held.ends, now_ms() + ms)), held.id)
@@ -181,8 +182,10 @@ local function free(held)
     redis.call('DEL', lock)
     unlist_lock(held.id)
     current = {mode = 'free'}
+  elseif redis.call('ZCARD', holders) == 1 then
+    clear_holders()
   else
-    drop_share(held.id)
+    drop_share(held.id, held)
     fit_lock_key()
   end
 end
