@@ -121,7 +121,7 @@ func (c *Client) exclusiveSettings(call string, fn func(context.Context, *Lease)
 func (c *Client) explainWindow(left time.Duration) {
 	const slack = time.Second // for a reply that is slow, or a window that another client has begun anew
 	now, until := time.Now(), c.explainedUntil.Load()
-	isNew := now.UnixNano() > until
+	isNew := left > 0 && now.UnixNano() > until
 	if c.explainedUntil.CompareAndSwap(until, max(until, now.Add(left+slack).UnixNano())) && isNew {
 		cmp.Or(c.logger, slog.Default()).Warn("holdfast: waiting, since the server is recovering ("+whyRecovering+")", "left", rounded(left))
 	}
