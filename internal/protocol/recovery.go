@@ -26,6 +26,12 @@ type markerView struct {
 	usual, sure string
 }
 
+// firstNumber ends the name of a key on the node itself: another node's marker says nothing of this one.
+func (v *markerView) firstNumber() string {
+	first, _, _ := strings.Cut(v.numbers[1:], ",")
+	return cmp.Or(first, "0")
+}
+
 type nodeID struct {
 	address string
 	slotted bool
@@ -135,7 +141,7 @@ func (s *Server) vouch(request transport.Request, result transport.Result) trans
 	view := s.viewOf(s.routeOf(result))
 	key, seen := view.witness, "sure"
 	if key == "" {
-		key, seen = s.marker, "first"
+		key, seen = s.markerStem+view.firstNumber(), "first"
 	}
 	look := s.transport.Do(vouched{s.queryOn(key, windowScript, nil), s, seen})
 	if look.Fault != nil || len(look.Reply) != 1 {

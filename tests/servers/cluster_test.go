@@ -130,27 +130,22 @@ func minHoldOutlastsMigration(t *testing.T, cluster *testenv.Cluster) {
 	wantError(t, err, holdfast.ErrLocked)
 }
 
-// With a reader and a waiter all of the lock's keys exist, so the script starts, and fails on a key that it has emptied.
 func readerOutlastsMigration(t *testing.T, cluster *testenv.Cluster) {
 	locks := newLocks(t, cluster.Client())
 	reader := hold(t, locks, "read", holdfast.Shared(), holdfast.WithTTL(longTTL))
-	writer := startAcquire(t, locks, "read")
-	awaitWaiters(t, locks, "read", 1)
 	migration := cluster.BeginMigration("read")
-	before := len(migration.Keys())
+	source := migration.From.Client()
+	refusals := func() string {
+		_, count, _ := strings.Cut(source.InfoMap(t.Context(), "commandstats").Item("Commandstats", "cmdstat_evalsha"), "rejected_calls=")
+		return count
+	}
+	before := refusals()
 	released := make(chan error, 1)
 	go func() { released <- reader.Release(t.Context()) }()
-	testenv.Eventually(t, "the release to start", func() bool { return len(migration.Keys()) < before })
+	testenv.Eventually(t, "the release to be refused", func() bool { return refusals() != before })
 	migration.Finish()
 	must(t, <-released)
-
-	// The marker may have lost its side keys, and then stays until it expires.
-	writer.cancel()
-	_, _ = writer.result()
-	if cluster.Client().PTTL(t.Context(), "read").Val() == -1 {
-		t.Error("the marker never expires")
-	}
-	must(t, locks.ForceRelease(t.Context(), "read"))
+	must(t, hold(t, locks, "read").Release(t.Context()))
 }
 
 func handOffFollowsSlot(t *testing.T, cluster *testenv.Cluster) {

@@ -193,7 +193,9 @@ func TestHookSeesTheContextOfALoneCaller(t *testing.T) {
 	t.Parallel()
 	for name, prefix := range map[string]string{"plain": "", "beside a hook that renames keys": "shop:"} {
 		t.Run(name, func(t *testing.T) {
-			rdb := testenv.NewServer(t).Client()
+			server := testenv.NewServer(t)
+			server.Age(prefix)
+			rdb := server.Client()
 			var traces sync.Map
 			rdb.AddHook(prefixer(prefix))
 			rdb.AddHook(inspector(func(ctx context.Context, _ redis.Cmder) { traces.Store(ctx.Value(traceKey{}), ctx.Err()) }))

@@ -1,9 +1,11 @@
 package servers
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -15,28 +17,92 @@ import (
 	"github.com/holdfast-go/holdfast/internal/testenv"
 )
 
-// newRecovering returns a client whose window outlasts the test, unless endWindow ends it.
+// newRecovering returns a client with the default window, and a TTL that outlasts the test.
 func newRecovering(t *testing.T, rdb redis.UniversalClient, opts ...holdfast.ClientOption) *holdfast.Client {
-	return newLocks(t, rdb, append(opts, holdfast.WithTTL(longTTL), holdfast.WithRecovery(longTTL))...)
+	return newLocks(t, rdb, append(opts, holdfast.WithTTL(longTTL))...)
 }
+
+func wantRecovering(t *testing.T, locks *holdfast.Client, name string, opts ...holdfast.Option) {
+	t.Helper()
+	wantError(t, errOf(locks.TryAcquire(t.Context(), name, opts...)), holdfast.ErrRecovering)
+}
+
+// keptOut asks for a lock that was lost, and that its holder may have put back already.
+func keptOut(ctx context.Context, locks *holdfast.Client, name string, opts ...holdfast.Option) error {
+	_, err := locks.TryAcquire(ctx, name, opts...)
+	if errors.Is(err, holdfast.ErrRecovering) || errors.Is(err, holdfast.ErrLocked) {
+		return nil
+	}
+	return fmt.Errorf("a rival asked for %s, and got the error %w", name, err)
+}
+
+// wantFree takes a lock without waiting, and releases it.
+func wantFree(t *testing.T, locks *holdfast.Client, name string) {
+	t.Helper()
+	must(t, hold(t, locks, name).Release(t.Context()))
+}
+
+// holdEveryMode takes an exclusive lock, two shares of a read lock and both permits of a semaphore.
+func holdEveryMode(t *testing.T, locks *holdfast.Client, stem string) (leases []*holdfast.Lease) {
+	t.Helper()
+	for mode, options := range optionsOfMode {
+		leases = append(leases, hold(t, locks, stem+string(mode), options...))
+		if mode != holdfast.ModeExclusive {
+			leases = append(leases, hold(t, locks, stem+string(mode), options...))
+		}
+	}
+	return leases
+}
+
+// wantAllKept renews the leases, and wants the server to have just those under their names.
+func wantAllKept(t *testing.T, locks *holdfast.Client, leases []*holdfast.Lease) {
+	t.Helper()
+	fences := map[string][]int64{}
+	for _, lease := range leases {
+		must(t, lease.Renew(t.Context()))
+		fences[lease.Name()] = append(fences[lease.Name()], lease.Fence())
+	}
+	for name, want := range fences {
+		var got []int64
+		for _, holder := range statusOf(t, locks, name).Holders {
+			got = append(got, holder.Fence)
+		}
+		if slices.Sort(got); !slices.Equal(got, want) {
+			t.Errorf("%s is held with the fences %d, want %d", name, got, want)
+		}
+	}
+}
+
+// backdateWindow ends a server's window, and those of its evicted locks.
+func backdateWindow(t *testing.T, server redis.UniversalClient) {
+	t.Helper()
+	const backdate = `local record = redis.call('ZRANGEBYSCORE', KEYS[1], 0, 0)[1]
+		for _, member in ipairs(redis.call('ZRANGE', KEYS[1], 0, -1)) do
+			if member == record or string.find(member, ':~hf:lost$') then
+				redis.call('ZADD', KEYS[1], 1, member)
+			end
+		end
+		redis.call('ZADD', KEYS[1], 0, (string.gsub(record, ' %d+ ', ' 1 ', 1)))
+		return redis.call('ZREMRANGEBYSCORE', KEYS[1], 1, 1)`
+	for _, marker := range server.Keys(t.Context(), "*:~hf:marker*").Val() {
+		must(t, server.Eval(t.Context(), backdate, []string{marker}).Err())
+	}
+}
+
+// outlastRecheck lets the time pass for which the scripts take a marker's word on all but the replication id.
+func outlastRecheck() { time.Sleep(110 * time.Millisecond) }
 
 // endWindow is for the server that has name.
 func endWindow(t *testing.T, rdb redis.UniversalClient, name string) {
 	t.Helper()
 	ctx, server := t.Context(), rdb
-	statusOf(t, newRecovering(t, rdb), name) // which writes the marker
+	statusOf(t, newLocks(t, rdb, holdfast.WithRecovery(longTTL)), name) // which writes the marker
 	if cluster, ok := rdb.(*redis.ClusterClient); ok {
 		primary, err := cluster.MasterForKey(ctx, name)
 		must(t, err)
 		server = primary
 	}
-	const backdate = `local record = redis.call('ZRANGEBYSCORE', KEYS[1], 0, 0)[1]
-		local backdated = string.gsub(record, ' %d+ ', ' 1 ', 1)
-		redis.call('ZADD', KEYS[1], 0, backdated)
-		return backdated ~= record and redis.call('ZREM', KEYS[1], record) or 0`
-	for _, marker := range server.Keys(ctx, "*:~hf:marker*").Val() {
-		must(t, server.Eval(ctx, backdate, []string{marker}).Err())
-	}
+	backdateWindow(t, server)
 }
 
 // recoveringFor asks a new client with a long window, which must be refused. So no test has to wait for one.
@@ -69,7 +135,7 @@ func checkRecovery(t *testing.T, connect func() redis.UniversalClient, stem stri
 		testenv.Eventually(t, "the holder to reach the new primary", func() bool { return lease.Renew(ctx) == nil || lease.Err() != nil })
 		must(t, lease.Err())
 	}
-	wantError(t, errOf(newRecovering(t, connect()).TryAcquire(ctx, stem+"free")), holdfast.ErrRecovering)
+	wantRecovering(t, newRecovering(t, connect()), stem+"free")
 
 	endWindow(t, connect(), stem+"free")
 	rival := newRecovering(t, connect(), opts...)

@@ -8,6 +8,8 @@ local recovery, -- see lib/marker.lua
 
 --include server
 --include marker
+--include review
+--include check
 --include lock
 
 local held = read_lock()
@@ -21,9 +23,10 @@ end
 
 local is_barred = has_ended or entry == 'spent'
 if held.mode == 'free' and ttl ~= '' and not is_barred then
+  check_server() -- a fence key with no marker would pass for proof that nothing has been flushed
   raise_fence(fence_key, fence)
   set_grant(lock, 'h', id, fence, terms, 'PX', ttl)
-  if window_ms and read_marker() and list then
+  if list then
     redis.call('ZADD', list, digits(now_ms() + ttl), lock, digits(now_ms() + ttl), id)
   end
   return {'held'}

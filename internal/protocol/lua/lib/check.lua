@@ -1,7 +1,8 @@
 -- The recovery window: for how long a server that may have lost locks grants none. This goes by a marker that fits the
 -- server. Needs the libraries server and marker, and either the library review or a `review` that is nil.
 
--- A change of eviction policy is noticed this soon. A restart or a promotion is noticed at once.
+-- A change of eviction policy, or a database that is swapped back, is noticed this soon.
+-- A restart or a promotion is noticed at once.
 local RECHECK_MS = 100
 
 local function read_info(section)
@@ -9,19 +10,23 @@ local function read_info(section)
   return type(reply) == 'string' and reply or '', reply
 end
 
+-- A cluster node's copies need a new TTL each day. Once the slot of one has moved away, the client names a new last one.
+local function copies_are_due(record)
+  local DAY_MS = 86400000
+  local last = string.match(numbers, '%d+$')
+  return math.floor(now_ms() / DAY_MS) ~= math.floor(record.checked / DAY_MS) or last and not read_copy(last)
+end
+
 -- Looks at what changes without a new replication id, and notes when it has.
 local function passes_recheck(record, reads_only)
-  local DAY_MS = 86400000
   local now = now_ms()
-  local copies_are_due = numbers ~= DECLARED and math.floor(now / DAY_MS) ~= math.floor(record.checked / DAY_MS)
   local can_evict = not string.find(read_info('memory'), 'maxmemory_policy:noeviction', 1, true)
-  if copies_are_due or can_evict ~= (record.listing ~= nil) then
+  local swaps, evicted = string.match(record.rest, '(%S+) (%S+)$')
+  if can_evict ~= (record.listing ~= nil)
+    or swaps ~= (string.match(read_info('commandstats'), 'cmdstat_swapdb:calls=(%d+)') or '0')
+    or not can_evict and evicted ~= (string.match(read_info('stats'), '\nevicted_keys:(%d+)') or '-')
+    or numbers ~= DECLARED and record.home ~= DECLARED and copies_are_due(record) then
     return false
-  elseif now - record.checked >= window_ms + 0 then -- long enough for its database to have been swapped away and back
-    local swaps = string.match(read_info('commandstats'), 'cmdstat_swapdb:calls=(%d+)') or '0'
-    if swaps ~= string.match(record.rest, '^%S+ %S+ %S+ (%S+)') then
-      return false
-    end
   end
 
   local key, listing = key_of_copy(record.home), can_evict and '0' or '-'

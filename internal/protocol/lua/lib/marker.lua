@@ -27,10 +27,24 @@ local function read_copy(number)
   return nil, not reply.err
 end
 
--- Returns the record from where it usually is.
+-- Returns the record from where it usually is. On a cluster node, the first copy says which one counts.
 local function read_marker()
-  local first = numbers ~= DECLARED and string.match(numbers, '%d+')
-  local found = first and read_copy(first)
+  local first, found, is_here = numbers ~= DECLARED and string.match(numbers, '%d+'), nil, true
+  if first then
+    found, is_here = read_copy(first)
+  end
+  if not is_here then -- the client's map of the slots is out of date, or keys must be declared
+    local MAX_NUMBER, own = 4096, {}
+    for number = 0, MAX_NUMBER do
+      local reply = redis.pcall('EXISTS', stem .. number)
+      own[#own + 1] = type(reply) == 'number' and tostring(number) or nil
+      if #own == 4 or type(reply) == 'table' and not string.find(reply.err, 'non local key', 1, true) then
+        break
+      end
+    end
+    numbers, first = table.concat(own, ','), own[1]
+    found = first and read_copy(first)
+  end
   if found and found.home ~= first then
     found = read_copy(found.home)
   end
