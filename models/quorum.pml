@@ -19,7 +19,7 @@
 #define COUNT_FROM_SEND        3  /* a lease counts from the start of the round */
 #define WINDOW_COVERS_TTL      4
 #define STORE_FENCE            5  /* the greatest fence is stored on a majority before the lease starts */
-#define ENDED_KEY              6  /* the side key `ended`, and so all the rules below; release dde1811 has none */
+#define RELEASE_SAYS_ENDED     6  /* by token, by force, or once the token is out; the rules below need that record */
 #define ENDED_IF_MISSING       7  /* a server writes it even if it has no grant and no window */
 #define ENDED_WITHOUT_RECOVERY 8  /* a quorum writes it even without recovery */
 #define RESTORE_CHECKS_ENDED   9
@@ -38,7 +38,7 @@ typedef Server {
   byte holder, fence, left; /* the stored grant */
   byte last_fence;          /* it grows by the clock, and so survives a loss of data */
   byte window;
-  byte ended                /* what is left of FIRST's entry */
+  byte ended                /* what is left of FIRST's record `ended` */
 };
 Server server[3];
 
@@ -157,11 +157,12 @@ proctype caller(byte c) {
   od
 }
 
-/* What server s does for a release by token, a release by another handle or a forced release. */
+/* What server s does for a release by token, by another handle or by force. Unlike a lone server it does not go by the
+ * record `resumed`, which may be on other servers only. */
 proctype releaser(byte s) {
   do
   :: d_step { client[FIRST].state == holding && release != failed && !has(release_ran, s) ->
-       when(rule(ENDED_KEY) && (CASE != NO_RECOVERY || rule(ENDED_WITHOUT_RECOVERY)))
+       when(rule(RELEASE_SAYS_ENDED) && (CASE != NO_RECOVERY || rule(ENDED_WITHOUT_RECOVERY)))
          when(here.holder == FIRST || here.window > 0 || rule(ENDED_IF_MISSING)) here.ended = ENDED_FOR end
        end;
        free(s);
