@@ -32,6 +32,8 @@ const (
 	storedPlace   storedKind = "place"
 	storedSuccess storedKind = "success" // of Once
 	storedData    storedKind = "data"    // which a transaction wrote. Its fence is its value
+	storedMarker  storedKind = "marker"
+	storedWindow  storedKind = "window" // of recovery, for all locks if it has no name. Its fence is its end, in ms
 )
 
 // A stored is one thing on one server.
@@ -119,13 +121,16 @@ func (l *ledger) readServer(server *embedded.Server, found func(stored, time.Dur
 	keys := server.Keys()
 	for _, key := range keys {
 		left := server.TTL(key)
-		if left <= 0 {
-			l.immortal[key] = l.now()
-		}
 		value, _ := server.Get(key)
 		lockKey, side, _ := strings.Cut(key, ":~hf:")
-		name := strings.TrimSuffix(strings.TrimPrefix(lockKey, l.prefix), l.suffix)
-		switch kind, _, _ := strings.Cut(side, ":"); {
+		name := l.nameOf(lockKey)
+		kind, _, _ := strings.Cut(side, ":")
+		if left <= 0 && (kind != "marker" || !l.serversEvict) && server.Exists(key) {
+			l.immortal[key] = l.now()
+		}
+		switch {
+		case kind == "marker":
+			l.readMarker(server, key, found)
 		case strings.HasPrefix(key, dataPrefix):
 			found(stored{kind: storedData, grantID: grantID{key, number(value)}}, left)
 		case kind == "done":
@@ -141,6 +146,28 @@ func (l *ledger) readServer(server *embedded.Server, found func(stored, time.Dur
 			f := strings.Split(value, ":") // hf1 STATE ID FENCE TERMS
 			grant := grantID{name, number(f[3])}
 			found(stored{kind: storedKind(f[1]), grantID: grant, id: f[2], owner: ownerIn(value), mode: holdfast.ModeExclusive}, left)
+		}
+	}
+}
+
+func (l *ledger) nameOf(lockKey string) string {
+	return strings.TrimSuffix(strings.TrimPrefix(lockKey, l.prefix), l.suffix)
+}
+
+func (l *ledger) readMarker(server *embedded.Server, key string, found func(stored, time.Duration)) {
+	foundWindow := func(name string, end int64) {
+		if left := time.Until(time.UnixMilli(end)); left > 0 {
+			found(stored{kind: storedWindow, grantID: grantID{name, end}}, left)
+		}
+	}
+	found(stored{kind: storedMarker}, never)
+	members, _ := server.SortedSet(key)
+	for member, score := range members {
+		if lockKey, isLost := strings.CutSuffix(member, ":~hf:lost"); isLost {
+			foundWindow(l.nameOf(lockKey), int64(score))
+		} else if score == 0 {
+			since := number(strings.Fields(member)[1]) // PRIMARY SINCE ...
+			foundWindow("", since+l.recoveryWindow.Milliseconds()+1)
 		}
 	}
 }

@@ -159,7 +159,7 @@ func (l *ledger) checkNesting() {
 			continue
 		}
 		wanted := min(a.cancelled, a.process.stopping, l.mayGoFirst(a, name)) > soon.to
-		undisturbed := l.faults.spared(a.process.host, period{a.from - l.recoveryWindow - time.Second, soon.to})
+		undisturbed := l.faults.spared(a.process.host, period{a.from - ttl - time.Second, soon.to}) && !l.mayRecover(soon)
 		granted := slices.ContainsFunc(l.stays, func(s *stay) bool { return s.takes() && s.owner == a.owner && s.from <= soon.to })
 		reentered := a.reentrant && a.answered == a.from && !errors.Is(a.err, holdfast.ErrLocked)
 		if wanted && undisturbed && l.fits(a, name, soon) && !granted && !reentered {

@@ -85,13 +85,13 @@ var serverFull = linkFault{"server full", true, func(p *testenv.Proxy, _ dice) *
 	return p.Reject(testenv.Script, "OOM command not allowed when used memory > 'maxmemory'.")
 }}
 
-// An episode is one fault. It has no host if it is a restart.
+// An episode is one fault. It has no host if it befalls a server.
 type episode struct {
 	period
 	name    string
 	host    *host
 	cutsOff bool
-	// kept is the time of the last write that a restart has kept.
+	// kept is the time of the last write that the server has kept.
 	kept time.Duration
 }
 
@@ -109,7 +109,7 @@ func (e *episodes) add(one episode) {
 	e.list = append(e.list, one)
 }
 
-// touching returns those that affected the host at some time in the period. With no host those are the restarts.
+// touching returns those that affected the host at some time in the period. With no host those are the servers'.
 func (e *episodes) touching(h *host, p period) (found []episode) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -139,8 +139,8 @@ func (e *episodes) cutOff(h *host, p period) (total time.Duration) {
 
 // mayHaveLost reports whether a server has, by some time, lost a write that it made in the period.
 func (e *episodes) mayHaveLost(written period, by time.Duration) bool {
-	restarts := e.touching(nil, period{written.from, by})
-	return slices.ContainsFunc(restarts, func(restart episode) bool { return restart.kept < min(written.to, restart.from) })
+	losses := e.touching(nil, period{written.from, by})
+	return slices.ContainsFunc(losses, func(loss episode) bool { return loss.kept < min(written.to, loss.from) })
 }
 
 // wantStrikes returns a tally for all the seeds of a test, which fails if some kind of fault struck in none.
@@ -175,48 +175,5 @@ func (r *run) strikeFor(length time.Duration, h *host, fault linkFault, d dice) 
 func (r *run) breakLinks(h *host, d dice) {
 	for time.Sleep(d.upTo(ttl)); r.now() < runTime; time.Sleep(d.upTo(3 * ttl / 2)) {
 		time.Sleep(r.strike(h, pick(d, linkFaults...), d))
-	}
-}
-
-// The ways in which a server comes back.
-const (
-	restartEmpty    = "restart with no data"
-	restartOld      = "restart from a snapshot"
-	restartComplete = "restart with all its data"
-)
-
-// restartServers restarts servers until a window before the run's time is up, at times twice within a window.
-func (r *run) restartServers(d dice) {
-	for time.Sleep(ttl/2 + d.upTo(ttl)); r.now() < runTime-ttl; time.Sleep(d.upToOneOf(ttl/2, 4*ttl)) {
-		r.restartSome(pick(d, restartEmpty, restartEmpty, restartOld, restartComplete), d)
-	}
-}
-
-// restartSome restarts the server, or some of a quorum's. Only one goroutine at a time may ask for restartOld.
-func (r *run) restartSome(kind string, d dice) {
-	victims := []int{d.IntN(len(r.servers))}
-	if r.isQuorum() {
-		victims = pick(d, victims, []int{0, 1}, []int{0, 1, 2})
-	}
-	kept := r.now()
-	switch kind {
-	case restartEmpty:
-		kept = 0
-	case restartOld:
-		for _, server := range victims {
-			r.takeSnapshot(server)
-		}
-		time.Sleep(d.upTo(ttl / 2))
-	}
-	r.faults.add(episode{period: instant(r.now()), name: kind, kept: kept})
-	for _, server := range victims {
-		switch kind {
-		case restartEmpty:
-			r.wipe(server)
-		case restartOld:
-			r.restartFromSnapshot(server)
-		default:
-			r.restart(server, func() {})
-		}
 	}
 }

@@ -105,8 +105,8 @@ func (r *run) startFleet() (settle func()) {
 		}))
 	}
 	return func() {
-		// A lock whose holder has gone lasts a TTL, and so does a recovery window. The rest is "a few seconds".
-		const settling, staying = ttl + 7*time.Second, 4 * time.Second
+		// A lock whose holder has gone lasts a TTL, and a loss of data a window. The rest is "a few seconds".
+		settling, staying := max(ttl, r.recoveryWindow)+7*time.Second, 4*time.Second
 		time.Sleep(fleetTime + time.Second - r.now())
 		quiet := r.now()
 		for _, h := range r.hosts {

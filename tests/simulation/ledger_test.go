@@ -19,6 +19,7 @@ type ledger struct {
 	*world
 	faults         episodes
 	recoveryWindow time.Duration
+	serversEvict   bool
 
 	mu        sync.Mutex
 	acts      []*act
@@ -149,6 +150,10 @@ type handle struct {
 	cause error
 	// detached is when Detach was first called.
 	detached time.Duration
+	// longestTTL is the greatest that it has asked for.
+	longestTTL time.Duration
+	// beyondRecovery is set before the rules are judged.
+	beyondRecovery time.Duration
 }
 
 func (h *handle) String() string {
@@ -229,6 +234,7 @@ func (l *ledger) holdLease(a *attempt, lease *holdfast.Lease, first *handle) *ha
 		return l.handles[i]
 	}
 	h := &handle{period: period{l.now(), never}, grantID: grantID{lease.Name(), lease.Fence()}, lease: lease, attempt: a, detached: never}
+	h.longestTTL = a.ttl
 	h.first = cmp.Or(first, h)
 	l.handles = append(l.handles, h)
 	// The context, unlike Err, does not read the clock: the holder must have been told.
@@ -282,6 +288,9 @@ func (l *ledger) discountDetached() {
 // judge reports the first breach of each kind, with what happened to that lock in the time before.
 func (l *ledger) judge(rules []rule) {
 	l.discountDetached()
+	for _, h := range l.handles {
+		h.beyondRecovery = l.beyondRecovery(h)
+	}
 	for _, r := range rules {
 		l.breaches = nil
 		r.check(l)
@@ -324,7 +333,7 @@ func (l *ledger) story(name string, p period) string {
 		add(slices.Contains(s.attempt.names, name), s.period, s, "")
 	}
 	for _, s := range l.stays {
-		add(s.name == name, s.period, s, "")
+		add(s.name == name || s.name == "", s.period, s, "")
 	}
 	for _, e := range l.faults.list {
 		add(e.host == nil, e.period, e, "")

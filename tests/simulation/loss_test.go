@@ -20,6 +20,8 @@ const (
 	window = store.DefaultRecovery
 	// look is how often a lease makes sure of its grant, however long its TTL.
 	look = window / 3
+	// spareDB is the database that is swapped with that of the locks.
+	spareDB = 2
 )
 
 // A loss takes the lock "job" from a server.
@@ -31,8 +33,8 @@ type loss struct {
 func flush(server *embedded.Server) { server.Flush() }
 
 func swapWithEmpty(server *embedded.Server) {
-	server.DB(2).FlushDB()
-	server.Swap(0, 2)
+	server.DB(spareDB).FlushDB()
+	server.Swap(0, spareDB)
 }
 
 func evictAll(server *embedded.Server) {

@@ -6,13 +6,16 @@ import (
 	"time"
 
 	"github.com/holdfast-go/holdfast"
+	"github.com/holdfast-go/holdfast/internal/embedded"
 )
 
 // A program is all that a seed decides before it runs.
 type program struct {
-	seed             uint64
-	quorum, recovery bool
-	prefix, suffix   string
+	seed           uint64
+	quorum         bool
+	recovery       recoveryKind
+	policy         embedded.Policy
+	prefix, suffix string
 	// observers says how each host's clients are watched.
 	observers [hostCount]observerKind
 	// shaky hosts have one fault after another.
@@ -21,8 +24,8 @@ type program struct {
 	calm bool
 	// A troubled program is calm but for troubles with its connections, which must cost it nothing.
 	troubled bool
-	// restarts and setnx add a goroutine that restarts servers, and a SETNX client.
-	restarts, setnx bool
+	// losesData and setnx add a goroutine that makes servers lose data, and a SETNX client.
+	losesData, setnx bool
 	// A few programs run beside a fleet or a burst, and are shorter.
 	fleet  *fleet
 	burst  *burst
@@ -30,6 +33,27 @@ type program struct {
 	// callers run at once, on one host after another.
 	callers [][]*step
 	dice    dice
+}
+
+// A recoveryKind says what the clients are told of recovery.
+type recoveryKind int
+
+const (
+	defaultRecovery recoveryKind = iota // nothing
+	givenRecovery
+	noRecovery
+)
+
+func (k recoveryKind) window() time.Duration {
+	return [...]time.Duration{defaultRecovery: window, givenRecovery: ttl, noRecovery: 0}[k]
+}
+
+// ttls are those that a step may choose. A fleet would take too long to settle after a long one.
+func (p *program) ttls() []time.Duration {
+	if p.recovery == givenRecovery || p.fleet != nil {
+		return []time.Duration{ttl / 2, ttl}
+	}
+	return []time.Duration{ttl / 2, ttl, longTTL, longTTL}
 }
 
 type observerKind int
@@ -114,8 +138,8 @@ func (t *terms) poll(d dice) {
 
 // optionDraws each add an option, if it suits those before it.
 var optionDraws = []func(*terms, *author){
-	func(t *terms, _ *author) {
-		t.ttl = ttl / 2
+	func(t *terms, a *author) {
+		t.ttl = pick(a.dice, a.ttls()...)
 		t.add(holdfast.WithTTL(t.ttl), "WithTTL", t.ttl)
 	},
 	func(t *terms, a *author) {
@@ -188,10 +212,12 @@ const (
 	maxDepth                 = 3
 )
 
-// drawProgram gives any eight seeds in a row every pairing of quorum and recovery.
+// drawProgram gives three seeds in five the default settings, and one in four a quorum.
 func drawProgram(seed uint64) *program {
 	d := newDice(seed)
-	p := &program{seed: seed, quorum: seed%8 >= 6, recovery: seed%2 == 0, length: runTime, dice: d.fork()}
+	p := &program{seed: seed, quorum: seed%8 >= 6, length: runTime, dice: d.fork()}
+	p.recovery = [...]recoveryKind{defaultRecovery, defaultRecovery, givenRecovery, noRecovery, defaultRecovery}[seed%5]
+	p.policy = pick(d, embedded.NoEviction, embedded.VolatileLRU, embedded.VolatileLRU, embedded.AllKeysLRU)
 	p.prefix, p.suffix = pick(d, "", "app:"), pick(d, "", "", ":lock")
 	p.calm = d.oneIn(3)
 	steps := stepsPerCaller
@@ -212,8 +238,8 @@ func drawProgram(seed uint64) *program {
 		p.observers[i] = pick(d, noObserver, noObserver, noObserver, quickObserver, slowObserver, slowObserver, logObserver)
 		p.shaky[i] = long && !p.calm && d.oneIn(3)
 	}
-	p.restarts = long && !p.troubled && p.recovery && d.oneIn(2)
-	p.setnx = long && !p.recovery && !p.quorum && d.oneIn(2) // it knows nothing of either
+	p.losesData = long && !p.troubled && p.recovery != noRecovery && !d.oneIn(3)
+	p.setnx = long && p.recovery == noRecovery && !p.quorum // it knows nothing of either
 
 	a := newAuthor(p, d)
 	for range callerCount {

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/holdfast-go/holdfast"
-	"github.com/holdfast-go/holdfast/internal/store"
+	"github.com/holdfast-go/holdfast/internal/embedded"
 	"github.com/holdfast-go/holdfast/internal/testenv"
 )
 
@@ -25,6 +25,7 @@ var (
 
 const (
 	ttl       = 12 * time.Second
+	longTTL   = 3 * ttl // above the default window
 	runTime   = 5 * ttl
 	hostCount = 3
 
@@ -77,9 +78,9 @@ type run struct {
 
 func play(w *world, p *program, strikes *testenv.Tally) {
 	r := &run{ledger: ledger{world: w, audit: audit{prefix: p.prefix, suffix: p.suffix}}, program: p, strikes: strikes}
-	r.recoveryWindow = store.DefaultRecovery
-	if p.recovery {
-		r.recoveryWindow = ttl
+	r.recoveryWindow, r.serversEvict = p.recovery.window(), p.policy != embedded.NoEviction
+	for _, server := range w.servers {
+		server.SetPolicy(p.policy)
 	}
 	auditing, endAudit := context.WithCancel(w.Context())
 	defer endAudit()
@@ -138,8 +139,8 @@ func (r *run) startFaults() {
 			r.goroutines.Go(func() { r.troubleConnections(h, d) })
 		}
 	}
-	if d := r.dice.fork(); r.restarts {
-		r.goroutines.Go(func() { r.restartServers(d) })
+	if d := r.dice.fork(); r.losesData {
+		r.goroutines.Go(func() { r.keepLosingData(r.lossKinds(), d) })
 	}
 	if d := r.dice.fork(); r.setnx {
 		r.goroutines.Go(func() { r.useSETNX(d) })
@@ -161,8 +162,8 @@ func (r *run) awaitCallers() {
 
 func (p *program) clientOptions() []holdfast.ClientOption {
 	opts := []holdfast.ClientOption{holdfast.WithTTL(ttl), holdfast.WithPrefix(p.prefix), holdfast.WithSuffix(p.suffix)}
-	if p.recovery {
-		opts = append(opts, holdfast.WithRecovery(ttl))
+	if p.recovery != defaultRecovery {
+		opts = append(opts, holdfast.WithRecovery(p.recovery.window()))
 	}
 	return opts
 }
@@ -232,7 +233,7 @@ func (r *run) useSETNX(d dice) {
 func (r *run) checkAftermath() {
 	for _, h := range r.hosts {
 		// Waiting uses up the connections that were cut.
-		r.must(h.Do(r.Context(), "a", nothing, holdfast.WithWait(ttl)))
+		r.must(h.Do(r.Context(), "a", nothing, holdfast.WithWait(2*window))) // the first to ask may begin a window
 		r.pass(time.Second)
 	}
 	r.pass(time.Minute)

@@ -27,6 +27,7 @@ var habits = []rule{
 	{"no waiter sleeps at a free lock", (*ledger).checkIdleLocks},
 	{"a queue keeps its bound", (*ledger).checkQueueBounds},
 	{"a share has its caller's limit", (*ledger).checkShareLimits},
+	{"no window comes without a loss", (*ledger).checkWindows},
 	{"Once runs once", (*ledger).checkOnceRunsOnce},
 }
 
@@ -71,7 +72,9 @@ func (l *ledger) takenAway(h *handle) time.Duration {
 }
 
 // protected is the time for which a handle's caller could count on the lock.
-func (l *ledger) protected(h *handle) period { return period{h.from, min(h.to, l.takenAway(h))} }
+func (l *ledger) protected(h *handle) period {
+	return period{h.from, min(h.to, l.takenAway(h), h.beyondRecovery)}
+}
 
 func (t *terms) conflictsWith(other *terms) bool {
 	return t.mode != other.mode || t.mode == holdfast.ModeExclusive
@@ -303,7 +306,7 @@ func (l *ledger) explainsLoss(h *handle) bool {
 	}
 	const shortestTTL = ttl / 2
 	switch {
-	case l.takenAway(h) <= h.to:
+	case l.takenAway(h) <= h.to, h.beyondRecovery <= h.to:
 	case a.maxHold > 0 && h.to >= a.from+a.maxHold:
 	case a.fixed && h.to >= a.from+a.ttl*2/3:
 	case l.faults.cutOff(h.host(), period{h.to - ttl, h.to}) >= shortestTTL/4:
@@ -336,7 +339,7 @@ func (l *ledger) explainsError(a *act) bool {
 	case is(holdfast.ErrRejected):
 		return l.faults.struck(host, serverFull, a.period) || replicated
 	case is(holdfast.ErrRecovering):
-		return !l.faults.spared(nil, period{a.from - l.recoveryWindow - time.Second, a.to})
+		return l.mayRecover(a.period)
 	case is(io.ErrClosedPipe):
 		// go-redis checks a socket when it takes it from its pool, but cannot check a pipe.
 		return !l.faults.spared(host, period{0, a.to})
@@ -412,7 +415,7 @@ func (l *ledger) isIdle(name string, p period) bool {
 		return s.isGrant() || s.kind == storedPlace && l.attemptsOf(s.owner)[0].limits != nil
 	})
 	foreign := slices.ContainsFunc(l.foreign, func(f foreignHold) bool { return f.name == name && f.touches(p) })
-	return !blocked && !foreign && l.faults.spared(nil, period{p.from - l.recoveryWindow - time.Second, p.to})
+	return !blocked && !foreign && !l.mayRecover(p)
 }
 
 // checkQueueBounds looks for a newcomer that was let into a full queue. A waiter that is passed over keeps its place

@@ -201,7 +201,7 @@ func TestShardsHaveOneWorkerEachUnderSeededFaults(t *testing.T) {
 				faults := d.fork()
 				wg.Go(func() { r.breakLinks(h, faults) })
 			}
-			wg.Go(func() { r.restartServers(d) })
+			wg.Go(func() { r.keepLosingData([]lossKind{restartEmpty, restartEmpty, restartOld, restartComplete}, d) })
 			wg.Wait()
 			c.wantSettled(2*ttl, -1, 2, 2, 2)
 		})

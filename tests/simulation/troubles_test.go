@@ -76,8 +76,7 @@ func (l *ledger) checkNoCallFails() {
 		replicated := a.attempt != nil && a.attempt.replicated
 		// A transaction whose connection goes silent under its EXEC cannot be sent again.
 		inDoubt := errors.Is(a.err, holdfast.ErrInDoubt)
-		restarted := !l.faults.spared(nil, period{a.from - l.recoveryWindow - time.Second, a.to}) // as some steps have it
-		unavailable := errors.Is(a.err, holdfast.ErrUnavailable) && !restarted
+		unavailable := errors.Is(a.err, holdfast.ErrUnavailable) && !l.mayRecover(a.period) // some steps strike a server
 		if unavailable && a.ctxErr == nil && !errors.Is(a.err, errWork) && !replicated && !inDoubt {
 			l.breach(a.to, append(a.names, "")[0], "%v", a)
 		}

@@ -150,7 +150,7 @@ func (s scope) perform(next *step) {
 	}
 	next.verb.do(s)
 	if s.oneIn(60) {
-		s.restartServer()
+		s.upsetServer()
 	}
 }
 
@@ -455,7 +455,11 @@ func (s scope) renew() {
 }
 
 func (s scope) extend() {
-	s.onLease(func(lease *holdfast.Lease) error { return lease.Extend(s.ctx, pick(s.dice, ttl/2, ttl)) })
+	h, newTTL := s.held[0], pick(s.dice, s.ttls()...)
+	s.mu.Lock()
+	h.longestTTL = max(h.longestTTL, newTTL)
+	s.mu.Unlock()
+	s.onLease(func(lease *holdfast.Lease) error { return lease.Extend(s.ctx, newTTL) })
 }
 
 func (s scope) write() {
@@ -490,7 +494,7 @@ func (s scope) examine() {
 	}
 	found, _ := holdfast.FromContext(s.ctx, h.name)
 	left := time.Until(lease.Expiry())
-	if lease.Err() == nil && (found != lease || left <= 0 || left > ttl) {
+	if lease.Err() == nil && (found != lease || left <= 0 || left > slices.Max(s.ttls())) {
 		s.Errorf("%s holds %q with %s left, and whether its context has the lease is %t", h.attempt.owner, h.name, left, found == lease)
 	}
 }
@@ -603,19 +607,19 @@ func (s scope) breakLink() {
 
 // tempt follows a step that has ended another's lease. A recovery window is that holder's chance to put it back.
 func (s scope) tempt() {
-	if s.recovery && s.oneIn(4) {
-		s.restartServer()
+	if s.recovery != noRecovery && s.oneIn(4) {
+		s.upsetServer()
 	}
 }
 
-// restartServer loses data only where recovery makes up for it.
-func (s scope) restartServer() {
+// upsetServer loses data only where recovery makes up for it.
+func (s scope) upsetServer() {
 	kind := restartComplete
-	if s.recovery && s.oneIn(2) {
-		kind = restartEmpty
+	if s.recovery != noRecovery && !s.oneIn(3) {
+		kind = pick(s.dice, s.suddenLosses()...)
 	}
 	if s.whole.Err() == nil {
-		s.restartSome(kind, s.dice)
+		s.loseData(kind, s.dice)
 	}
 }
 

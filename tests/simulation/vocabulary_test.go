@@ -25,14 +25,18 @@ func TestEveryExportedCallIsInSomeProgram(t *testing.T) {
 	}
 }
 
-func TestDefaultSeedsPairQuorumAndRecoveryInEveryWay(t *testing.T) {
-	pairings := map[[2]bool]bool{}
+func TestDefaultSeedsHaveEachKindOfRecoveryAndTheDefaultOnAQuorumToo(t *testing.T) {
+	kinds, onQuorum := map[recoveryKind]bool{}, map[recoveryKind]bool{}
 	for seed := range uint64(defaultSeeds) {
 		p := drawProgram(1 + seed)
-		pairings[[2]bool{p.quorum, p.recovery}] = true
+		if p.quorum {
+			onQuorum[p.recovery] = true
+		} else {
+			kinds[p.recovery] = true
+		}
 	}
-	if len(pairings) != 4 {
-		t.Errorf("they have only %v", pairings)
+	if len(kinds) != 3 || !onQuorum[defaultRecovery] {
+		t.Errorf("they have only %v on one server, and %v on a quorum", kinds, onQuorum)
 	}
 }
 
@@ -45,7 +49,7 @@ func (p *program) vocabulary() []string {
 	if p.fleet != nil {
 		names = append(names, follows.calls...)
 	}
-	if p.recovery {
+	if p.recovery != defaultRecovery {
 		names = append(names, "WithRecovery")
 	}
 	if slices.Contains(p.observers[:], slowObserver) {
