@@ -64,7 +64,7 @@ func newLockMachine(t *rapid.T, rig *modelRig) *lockMachine {
 	start := time.Now().Add(24 * time.Hour).Truncate(time.Second)
 	m := &lockMachine{rig: rig, model: lockModel{now: start, listening: map[string]bool{}, barred: map[string]time.Time{}}}
 	m.usualMode = rapid.SampledFrom([]store.Mode{store.Semaphore, store.Shared, store.Exclusive}).Draw(t, "usual mode")
-	m.model.modelRecovery = modelRecovery{recovers: rig.server.Recovery > 0, evicted: map[string]time.Time{}, ended: map[string]bool{}}
+	m.model.modelRecovery = modelRecovery{recovers: rig.server.Recovery > 0, ended: map[string]bool{}}
 	m.model.evicts = m.model.recovers && rapid.IntRange(0, 2).Draw(t, "policy") < 2
 	policy := "noeviction"
 	if m.model.evicts {
@@ -288,15 +288,8 @@ func (m *lockMachine) advance(t *rapid.T, d time.Duration) {
 	before := slices.Clone(m.model.grants)
 	m.model.advance(d)
 	m.rig.setClock(t, m.model.now)
-	for id, ends := range m.model.evicted {
-		if !ends.After(m.model.now) {
-			m.unlist(t, id)
-			delete(m.model.evicted, id)
-		}
-	}
 	if len(before) > 0 && len(m.model.grants) == 0 {
 		if before[0].Mode == store.Exclusive {
-			m.unlist(t, machineKey)
 			m.unlist(t, before[0].ID)
 		}
 		mustSucceed(t, m.rig.rdb.Del(t.Context(), machineKey, SideKey(machineKey, "holders"), SideKey(machineKey, "shares")).Err())

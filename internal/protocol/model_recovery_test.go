@@ -17,8 +17,8 @@ type modelRecovery struct {
 	recovers, evicts bool
 	// The whole server grants nothing before serverOpens, and this lock nothing before lockOpens.
 	serverOpens, lockOpens time.Time
-	// evicted has the exclusive grants that were evicted and are not back, by id, with when they would have ended.
-	evicted map[string]time.Time
+	// awaited is the id of the grant that was evicted last.
+	awaited string
 	// ended are the barred ids whose bar no release lifts.
 	ended map[string]bool
 }
@@ -33,7 +33,6 @@ func (m *lockModel) flush() {
 	m.grants, m.places = nil, nil
 	clear(m.barred)
 	clear(m.ended)
-	clear(m.evicted)
 	m.serverOpens, m.lockOpens = m.now.Add(modelWindow+time.Millisecond), time.Time{}
 }
 
@@ -44,9 +43,7 @@ func (m *lockModel) loseLock() {
 			continue
 		}
 		m.lockOpens = latest(m.lockOpens, m.now.Add(min(grant.ends.Sub(m.now), modelWindow)))
-		if grant.Mode == store.Exclusive {
-			m.evicted[grant.ID] = grant.ends
-		}
+		m.awaited = grant.ID
 	}
 	m.grants = nil
 }
@@ -57,14 +54,13 @@ func (m *lockModel) restore(request modelRequest, fence int64, ttl time.Duration
 	conflicts := func(g *modelGrant) bool { return isExclusive || g.Mode != request.Mode || g.ID == request.ID }
 	stands := func(g *modelGrant) bool { return conflicts(g) && (g.foreign || g.fence >= fence) }
 	_, isBarred := m.barred[request.ID]
-	isAnother := isExclusive && m.lockOpens.After(m.now) && !m.evicted[request.ID].After(m.now)
+	isAnother := isExclusive && m.lockOpens.After(m.now) && m.awaited != request.ID
 	if m.recovering() == 0 || isBarred || isAnother || slices.ContainsFunc(m.grants, stands) {
 		return false
 	}
 	if isExclusive {
 		m.lockOpens = time.Time{}
 	}
-	delete(m.evicted, request.ID)
 	m.leave(request.ID)
 	m.grants = append(slices.DeleteFunc(m.grants, conflicts), &modelGrant{modelRequest: request, fence: fence, ends: m.now.Add(ttl)})
 	slices.SortFunc(m.grants, func(a, b *modelGrant) int { return cmp.Compare(a.fence, b.fence) })
@@ -107,7 +103,7 @@ func (m *lockMachine) evictKey(t *rapid.T) {
 	m.model.loseLock()
 }
 
-// unlist is for a grant that has run out. The list goes by its key's TTL, which runs on the real clock.
-func (m *lockMachine) unlist(t *rapid.T, member string) {
-	mustSucceed(t, m.rig.rdb.ZRem(t.Context(), m.rig.server.marker, member).Err())
+// unlist is for an exclusive grant that has run out. The list goes by its key's TTL, which runs on the real clock.
+func (m *lockMachine) unlist(t *rapid.T, id string) {
+	mustSucceed(t, m.rig.rdb.ZRem(t.Context(), m.rig.server.marker, machineKey, id).Err())
 }

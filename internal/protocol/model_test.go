@@ -199,7 +199,6 @@ func (m *lockModel) grant(place *modelPlace, isAsking bool) {
 	m.lastFence = max(m.lastFence+1, m.now.UnixMicro())
 	grant := &modelGrant{modelRequest: place.modelRequest, fence: m.lastFence, ends: place.asked.Add(store.MaxPlace)}
 	m.grants = append(m.grants, grant)
-	delete(m.evicted, place.ID)
 	switch {
 	case isAsking:
 		grant.ends = m.now.Add(place.Terms.TTL)

@@ -411,3 +411,19 @@ func TestHolderThatStopsBeforeItHasRestoredLeavesNothing(t *testing.T) {
 		})
 	}
 }
+
+// The id on the list counts only for the loss of its own grant.
+func TestHolderThatMissedItsWindowDoesNotRestoreInThatOfItsSuccessor(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		lose, absent := losses["the lock evicted"].prepare(w), w.newHost()
+		stale := w.hold(absent, "job", holdfast.WithTTL(time.Hour))
+		outage := absent.link.Reject(testenv.Script, "LOADING the dataset")
+		lose()
+		successor := w.acquire(w.newHost(), "job").succeeded(w)
+		w.pass(time.Second)
+		lose()
+		outage.Lift()
+		w.wantError(stale.Renew(w.Context()), holdfast.ErrLost, "job")
+		w.must(successor.Renew(w.Context()))
+	})
+}

@@ -1,5 +1,6 @@
 -- On a server that can evict, the marker lists each held lock, and an exclusive grant's id, with when it expires. A lock
 -- that is missing before then gets a recovery window of its own, which the member `lock`:~hf:lost stands for.
+-- `lock`:~hf:due then keeps the lost grant's expiry, and so tells its id from any that an earlier loss has left.
 -- Needs the libraries server, marker and lock.
 
 local server_left, lost_until = 0, 0
@@ -29,7 +30,7 @@ local function check_lock(left)
   if not is_whole and (has_shares or expiry > lost_until) then
     lost_until = math.max(lost_until, math.min(expiry, now_ms() + window_ms))
     redis.pcall('DEL', lock) -- a user who may only read sees the window all the same
-    redis.pcall('ZADD', list, digits(lost_until), lock, digits(lost_until), lost)
+    redis.pcall('ZADD', list, digits(lost_until), lock, digits(lost_until), lost, digits(expiry), lock .. ':~hf:due')
   end
   return window_left()
 end
@@ -51,10 +52,19 @@ local function unlist_lock(id)
   end
 end
 
+-- Whether the lock has a window of its own for the sake of another grant than that exclusive one.
+local function awaits_another(id)
+  if lost_until <= now_ms() then
+    return false
+  end
+  local expiry = listed_until(id)
+  return expiry == 0 or expiry ~= listed_until(lock .. ':~hf:due')
+end
+
 -- Nobody else is missing once an exclusive holder is back.
 local function end_lock_window()
   if lost_until > 0 then
-    redis.call('ZREM', list, lock .. ':~hf:lost')
+    redis.call('ZREM', list, lock .. ':~hf:lost', lock .. ':~hf:due')
     lost_until = 0
   end
 end

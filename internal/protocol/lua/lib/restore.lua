@@ -35,8 +35,7 @@ end
 -- Only for a recovery window. Returns the grant, or nothing if it has to yield.
 local function restore(lost, ms)
   local is_exclusive = lost.mode == 'exclusive'
-  -- Where this lock has a window of its own, the list says whose it was. Another would end that window too soon.
-  local is_another = is_exclusive and lost_until > now_ms() and listed_until(lost.id) == 0
+  local is_another = is_exclusive and awaits_another(lost.id) -- whose window it would end
   local entry = redis.call('HGET', requests, lost.id)
   local has_ended = is_barred(entry) or redis.call('ZSCORE', ended, lost.id)
   if is_another or has_ended or not outranks_holders(lost) then
