@@ -2,6 +2,7 @@ package simulation
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"time"
@@ -148,6 +149,9 @@ func (l *ledger) checkShardsSettle() {
 	}
 	for _, t := range l.turns {
 		h := t.handles[0]
+		if t.covers(l.settled) && errors.Is(h.cause, holdfast.ErrRevoked) {
+			delete(wanted, h.name) // a revoked function keeps its lock until it returns
+		}
 		if !live(t.attempt) || !h.touches(l.settled) {
 			continue
 		}
