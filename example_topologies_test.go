@@ -17,9 +17,11 @@ func ExampleWithRecovery() {
 	ctx := context.Background()
 	var scope testenv.Scope // starts the server for this example
 	defer scope.Close()
-	rdb := testenv.NewServer(&scope).Client()
+	server := testenv.NewServer(&scope)
+	server.Restart()
+	rdb := server.Client()
 
-	locks, err := holdfast.New(rdb, holdfast.WithPrefix("lock:"), holdfast.WithRecovery(20*time.Second))
+	locks, err := holdfast.New(rdb)
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -28,7 +30,18 @@ func ExampleWithRecovery() {
 	// This server has only just started, so a holder from before may still be at work. Acquire would wait.
 	_, err = locks.TryAcquire(ctx, "billing")
 	fmt.Println("recovering:", errors.Is(err, holdfast.ErrRecovering))
-	// Output: recovering: true
+
+	// A test knows that there is no such holder.
+	inTests, err := holdfast.New(rdb, holdfast.WithRecovery(0))
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer inTests.Close()
+	_, err = inTests.TryAcquire(ctx, "billing")
+	fmt.Println("granted:", err == nil)
+	// Output:
+	// recovering: true
+	// granted: true
 }
 
 // With Sentinel, a lock that a replica has confirmed survives the death of its primary.

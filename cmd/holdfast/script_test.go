@@ -142,10 +142,11 @@ func startServers(ts *testscript.TestScript, _ bool, args []string) {
 	}
 }
 
-// server kill|restart|freeze|thaw VAR
+// server kill|restart|age|freeze|thaw VAR [PREFIX]
 func controlServer(ts *testscript.TestScript, _ bool, args []string) {
 	server := worldOf(ts).servers[args[1]]
-	map[string]func(){"kill": server.Kill, "restart": server.Restart, "freeze": server.Freeze, "thaw": server.Thaw}[args[0]]()
+	age := func() { server.Age(strings.Join(args[2:], "")) }
+	map[string]func(){"kill": server.Kill, "restart": server.Restart, "age": age, "freeze": server.Freeze, "thaw": server.Thaw}[args[0]]()
 }
 
 // redis VAR COMMAND [ARG...] prints a server's reply.

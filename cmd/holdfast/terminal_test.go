@@ -231,7 +231,9 @@ func TestListShowsProgressAtATerminal(t *testing.T) {
 
 func TestWaiterAtATerminalSeesThatTheServerIsRecovering(t *testing.T) {
 	t.Parallel()
-	c := startOnTerminal(t, testenv.NewServer(t).Addr(), "holdfast", "run", "--recovery", "1h", "job", "true")
+	server := testenv.NewServer(t)
+	server.Restart()
+	c := startOnTerminal(t, server.Addr(), "holdfast", "run", "--recovery", "1h", "job", "true")
 	c.expect(`for "job": the server is recovering, and grants nothing for (59m|1h)`)
 }
 

@@ -21,7 +21,9 @@ func newAcquire() *cobra.Command {
 		Short: "Take a lock for a fixed time, and print its token",
 		Long: `Wait for the lock, print its token, and exit. The lock is held until
 'holdfast release', or until its TTL runs out. Nothing renews it and nothing
-stops your work when it ends, so prefer 'holdfast run' where one command will do.`,
+stops your work when it ends, so prefer 'holdfast run' where one command will do.
+
+` + windowHelp,
 		Example: `  token=$(holdfast acquire --ttl 10m deploy) || exit
   ./deploy.sh
   holdfast release deploy "$token"

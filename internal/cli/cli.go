@@ -2,7 +2,7 @@
 //
 //   - cli.go, help.go and exit.go: the root command, the layout of help, and exit codes.
 //   - flags.go and connection.go: the values of flags, and the flags that say where the locks are.
-//   - taking.go and outage.go: the wait for a lock, and for a server.
+//   - taking.go, outage.go and recovery.go: the wait for a lock, for a server, and for its recovery window.
 //   - supervising.go and job.go: the flags for a command that runs under a lock, and one run of it.
 //
 // Package connect reaches the server, package display prints, and package process runs commands.

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"log/slog"
 	"os"
 	"strings"
 	"time"
@@ -20,6 +21,7 @@ const prefixVariable = "HOLDFAST_PREFIX"
 type connection struct {
 	connect.Config
 	recovery recoveryWindow
+	notice   *windowNotice
 	verbose  bool // only where registerVerbose has added the flag
 }
 
@@ -28,7 +30,7 @@ func (c *connection) register(cmd *cobra.Command) {
 	c.registerServer(cmd)
 	cmd.Flags().BoolVar(&c.Quorum, "quorum", false, "each --redis is an independent server; lock on a majority")
 	cmd.Flags().StringVar(&c.Suffix, "suffix", "", "`text` after the name in the lock's key")
-	cmd.Flags().Var(&c.recovery, "recovery", "grant nothing for this long after a restart or failover (default $"+recoveryVariable+")")
+	cmd.Flags().Var(&c.recovery, "recovery", "how long a server that may have lost locks grants none; 0 is for tests (default $"+recoveryVariable+", 20s)")
 	under(serverFlags, cmd.Flags(), "quorum", "suffix", "recovery")
 }
 
@@ -75,7 +77,13 @@ func (c *connection) prepare(ctx context.Context, name string, opts ...holdfast.
 	if err := c.recovery.resolve(); err != nil {
 		return nil, err
 	}
-	c.Recovery = time.Duration(c.recovery.duration)
+	if c.recovery.given {
+		c.Recovery = new(time.Duration(c.recovery.duration))
+	}
+	if c.notice == nil {
+		c.notice = &windowNotice{notef: display.Notef}
+	}
+	c.Logger = slog.New(c.notice)
 	b, err := c.Configure(ctx)
 	if err != nil {
 		return nil, err
@@ -104,27 +112,4 @@ func noteIfPattern(name, instead string) {
 	if strings.ContainsAny(name, "*?") {
 		display.Notef("%q is taken as one name: for a pattern, use '%s'", name, instead)
 	}
-}
-
-const recoveryVariable = "HOLDFAST_RECOVERY"
-
-// recoveryWindow is the value of --recovery. Zero turns it off.
-type recoveryWindow struct {
-	duration
-	given bool
-}
-
-func (w *recoveryWindow) Set(text string) error {
-	w.given = true
-	return w.duration.Set(text)
-}
-
-// resolve takes the window from the environment, unless the flag gave it.
-func (w *recoveryWindow) resolve() error {
-	if text := os.Getenv(recoveryVariable); !w.given && strings.TrimSpace(text) != "" {
-		if err := w.Set(text); err != nil {
-			return usagef("$%s, the default of --recovery, is %q: %w", recoveryVariable, text, err)
-		}
-	}
-	return nil
 }

@@ -34,7 +34,7 @@ func newDemo() *cobra.Command {
 		Short: "Watch the lock at work; needs no server",
 		Long: `Show, with real worker processes: updates lost without a lock, none lost with it,
 a killed holder replaced, a paused holder's late write refused by its fence, and
-a holder that carries on when its server is wiped (always an embedded one).
+a holder that carries on when its server is flushed (always an embedded one).
 The exit code is 70 if a promise is broken.
 
 The demo starts a server of its own unless --redis names one; it ignores
@@ -45,7 +45,7 @@ $HOLDFAST_REDIS and $REDIS_URL. Its keys start with ` + demoPrefix + ` and all e
 		RunE: action(func(cmd *cobra.Command, _ []string) error { return runDemo(catchSignals(cmd), c) }),
 	}
 	c.registerServer(cmd)
-	c.recovery.given = true // the scene that needs it has its own
+	c.recovery.given = true // off, so that a new server holds up no scene; the one with a flush has its own
 	cmd.Flags().Lookup("redis").Usage = "use the server at this `URL` or HOST[:PORT]"
 	return cmd
 }

@@ -40,7 +40,12 @@ warnings leave it at 0.`,
 		Example: `  holdfast doctor --redis redis.internal
   holdfast doctor --prefix lock: --ttl 5 --replicas 1 --json`,
 		Args: operands(),
-		RunE: action(func(cmd *cobra.Command, _ []string) error { return c.run(catchSignals(cmd)) }),
+		RunE: action(func(cmd *cobra.Command, _ []string) error {
+			if err := c.recovery.fit(cmd, &c.ttl); err != nil {
+				return err
+			}
+			return c.run(catchSignals(cmd))
+		}),
 	}
 	cmd.Flags().Var(&c.ttl, "ttl", "the TTL to hold the round trip against")
 	registerReplicas(cmd, &c.replicas)
@@ -83,7 +88,7 @@ func (c *doctorCommand) examine(ctx context.Context) ([]doctor.Finding, error) {
 		return nil, err
 	}
 	return doctor.Examine(ctx, doctor.Setup{
-		Clients: b.Clients, Labels: b.Labels, NewLocks: b.NewLocksWithoutRecovery, Recovery: c.Recovery,
+		Clients: b.Clients, Labels: b.Labels, NewLocks: b.NewLocks, Recovery: c.Window(), NameOnEachPrimary: b.NameOnEachPrimary(ctx),
 		Name: name, Key: c.LockKey(name), Prefix: c.Prefix, TTL: time.Duration(c.ttl), Replicas: c.replicas,
 	})
 }

@@ -50,6 +50,9 @@ The exit code is the command's if that ends while leading, or: 64 bad usage,
 
 func (c *leadCommand) run(cmd *cobra.Command, _ []string) error {
 	ctx := endOn(cmd, process.NotifyStopping())
+	if err := c.recovery.fit(cmd, &c.ttl); err != nil {
+		return err
+	}
 	j, err := c.newJob(c.ttl)
 	if err != nil {
 		return err
@@ -172,7 +175,9 @@ func (s *standby) observe(event holdfast.Event) {
 	s.admitted.Store(true)
 	if event.Kind == holdfast.EventWaiting {
 		s.outage.passed()
-		display.Notef("%v; standing by", event.Err)
+		if windowLeft(event.Err) == 0 { // a window has its own notice
+			display.Notef("%v; standing by", event.Err)
+		}
 		go warnOfWaitForCaller(event.Context, s.locks, []string{s.name}, display.Notef)
 	} else if s.verbose {
 		narrate(event, display.Notef)

@@ -78,7 +78,7 @@ func (c *listCommand) run(ctx context.Context, pattern string) error {
 
 // recoveryLeft is the longest that any primary's recovery window lasts. The scan reports a server that fails.
 func recoveryLeft(ctx context.Context, b *connect.Backend, locks *holdfast.Client) (left time.Duration) {
-	if b.Recovery == 0 {
+	if b.Window() == 0 {
 		return 0
 	}
 	for _, name := range b.NameOnEachPrimary(ctx) {

@@ -27,6 +27,14 @@ type patience struct {
 
 func (p *patience) left() time.Duration { return max(p.limit-time.Since(p.began), 0) }
 
+// beginAgain has a limited wait start anew after a delay. One of no length stays a single try.
+func (p *patience) beginAgain(delay time.Duration) {
+	p.began = time.Now()
+	if p.limit > 0 {
+		p.began = p.began.Add(delay)
+	}
+}
+
 // bound ends ctx so long after a limited wait does.
 func (p *patience) bound(ctx context.Context, overrun time.Duration) (context.Context, context.CancelFunc) {
 	if !p.limited {

@@ -18,7 +18,8 @@ func newRenew() *cobra.Command {
 		Use:   "renew [flags] NAME TOKEN",
 		Short: "Give a lock its full TTL again",
 		Long: `Extend a lock from 'holdfast acquire' to the TTL that it was acquired with,
-counted from now. The exit code is 75 if the token is no longer the holder's.`,
+counted from now. The exit code is 75 if the token is no longer the holder's.
+While the server is recovering, it keeps the lock from expiring, and waits.`,
 		Example: `  holdfast renew deploy "$token" || exit`,
 		Args:    operands("NAME", "TOKEN"),
 		RunE: lockingAction(func(cmd *cobra.Command, args []string) error {

@@ -1,11 +1,13 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -43,7 +45,8 @@ now, while its holders may still be working. Nothing watches a lock from
 'holdfast acquire', so that stays taken until it is released, forced or expires.
 
 --fence and --owner choose among the holders, as 'holdfast status' shows them.
-The exit code is 1 if the lock is held and no holder matches.`,
+The exit code is 1 if the lock is held and no holder matches. It is 69 while the
+server is recovering, since a holder may then be missing from it.`,
 		Example: `  holdfast revoke nightly
   holdfast revoke --owner web-2:913 encoders # one holder of several
   holdfast revoke --force nightly            # its holder is known to be dead
@@ -76,7 +79,15 @@ func (c *revokeCommand) run(cmd *cobra.Command, args []string) error {
 
 	c.which.SpareForeign = !c.foreign
 	holders, err := locks.RevokeHolders(ctx, name, c.which)
+	var missed error // a holder may have been
 	did := didNothing
+	if errors.Is(err, holdfast.ErrRecovering) {
+		missed = missedHolders(name, len(holders), windowLeft(err))
+		if len(holders) == 0 {
+			return missed
+		}
+		err = nil
+	}
 	switch {
 	case errors.Is(err, holdfast.ErrLocked):
 		return exitWith(exitHeld, fmt.Errorf("holdfast did not write the key of %q, so it was left alone", name),
@@ -93,7 +104,7 @@ func (c *revokeCommand) run(cmd *cobra.Command, args []string) error {
 		did = didRevoke
 	}
 	if c.json {
-		return display.PrintJSON(revocationJSON{Name: display.Text(name), Action: did, Holders: display.AsJSON(holdfast.Status{Holders: holders}).Holders})
+		return cmp.Or(display.PrintJSON(revocationJSON{Name: display.Text(name), Action: did, Holders: display.AsJSON(holdfast.Status{Holders: holders}).Holders}), missed)
 	}
 	if len(holders) == 0 {
 		fmt.Printf("%q is free: nothing to do\n", name)
@@ -108,7 +119,16 @@ func (c *revokeCommand) run(cmd *cobra.Command, args []string) error {
 	if did == didRevoke && slices.ContainsFunc(holders, func(h holdfast.Holder) bool { return h.Revoked }) {
 		fmt.Println("It was revoked before. Nothing watches a lock from 'holdfast acquire': once its work has stopped, --force frees it.")
 	}
-	return nil
+	return missed
+}
+
+func missedHolders(name string, found int, left time.Duration) error {
+	did := "nothing was done to"
+	if found > 0 {
+		did = "there may be more holders of"
+	}
+	return exitWith(exitUnavailable, fmt.Errorf("%s %q: %s", did, name, display.RecoveringText(left)),
+		"A holder that the server has lost may yet put its lock back. Revoke again after that time.")
 }
 
 // checkNoneSpared tells a free lock from one whose holders do not match.

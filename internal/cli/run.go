@@ -43,6 +43,8 @@ With --or they describe the lock that was granted, and with --and that of NAME.
 With --token the lock is one that 'holdfast acquire' or an outer 'holdfast run'
 has taken. It is renewed and watched in the same way, but not released.
 
+` + windowHelp + `
+
 The exit code is the command's, or: 1 the lock is held, 64 bad usage, 69 server
 unavailable, 75 lock lost, 126 cannot run, 127 not found` + onUnix(", 128+N signal N.", "."),
 		Example: onUnix(`  holdfast run nightly ./backup.sh --full
@@ -75,6 +77,9 @@ unavailable, 75 lock lost, 126 cannot run, 127 not found` + onUnix(", 128+N sign
 func (c *runCommand) run(cmd *cobra.Command, _ []string) error {
 	names, err := c.after(c.name)
 	if err != nil {
+		return err
+	}
+	if err := c.recovery.fit(cmd, &c.ttl); err != nil {
 		return err
 	}
 	c.leavesHeld = c.token != ""
@@ -152,7 +157,9 @@ func (c *runCommand) runUnderToken(contender *contender, j *job) error {
 		return err
 	}
 	mayPass := func(err error) bool { return contender.backend.MayPass(err, false) }
-	if err := contender.patience.persist(contender.ctx, resume, mayPass, contender.noteOutage); err != nil {
+	if err := contender.outlastWindows(func() error {
+		return contender.patience.persist(contender.ctx, resume, mayPass, contender.noteOutage)
+	}); err != nil {
 		return err
 	}
 	defer lease.Detach()
@@ -179,7 +186,7 @@ func (c *runCommand) runUnderToken(contender *contender, j *job) error {
 	return &exit{Result: j.result, err: renewErr}
 }
 
-// resume gives a silent server as long as a call that takes a lock does. Resume itself knows nothing of the wait.
+// resume gives a silent server as long as a call that takes a lock does. Its caller waits for a recovery window.
 func (c *runCommand) resume(contender *contender) (*holdfast.Lease, error) {
 	limit := retry.SilenceLimit
 	if contender.patience.limited {
@@ -187,7 +194,7 @@ func (c *runCommand) resume(contender *contender) (*holdfast.Lease, error) {
 	}
 	ctx, cancel := context.WithTimeout(contender.ctx, limit)
 	defer cancel()
-	lease, err := contender.locks.Resume(ctx, c.name, c.token, holdfast.WithTTL(time.Duration(c.ttl)))
+	lease, err := contender.locks.Resume(ctx, c.name, c.token, holdfast.WithTTL(time.Duration(c.ttl)), holdfast.WithWait(0))
 	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() != nil {
 		return nil, fmt.Errorf("%w: cannot resume %q: %w", holdfast.ErrUnavailable, c.name, retry.Silence(limit))
 	}

@@ -16,6 +16,7 @@ import (
 type statusCommand struct {
 	connection
 	watch, json bool
+	recovering  bool // as the last status that was printed said
 }
 
 func newStatus() *cobra.Command {
@@ -34,7 +35,7 @@ The exit code is 0 whether it is held or free.`,
 		Args: operands("NAME"),
 		RunE: action(func(cmd *cobra.Command, args []string) error { return c.run(cmd.Context(), args[0]) }),
 	}
-	cmd.Flags().BoolVar(&c.watch, "watch", false, "print again whenever the holders change")
+	cmd.Flags().BoolVar(&c.watch, "watch", false, "print again whenever the holders change, or a recovery window begins or ends")
 	cmd.Flags().BoolVar(&c.json, "json", false, "print JSON, one line for each status")
 	c.register(cmd)
 	return cmd
@@ -85,7 +86,10 @@ func (c *statusCommand) print(status holdfast.Status) error {
 	}
 	if status.Recovering > 0 {
 		fmt.Printf("%s; a holder may be missing here\n", display.RecoveringText(status.Recovering))
+	} else if c.recovering {
+		fmt.Println("the recovery window has ended")
 	}
+	c.recovering = status.Recovering > 0
 	if err := display.PrintLock(status); err != nil || status.LastSuccess.IsZero() {
 		return err
 	}

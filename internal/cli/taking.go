@@ -96,8 +96,8 @@ func (a *acquiring) registerTaking(cmd *cobra.Command, ttlUsage string) {
 	flags.BoolP("exclusive", "x", false, "take an exclusive lock (the default)")
 	flags.BoolVarP(&a.shared, "shared", "s", false, "take a shared lock, for reading")
 	flags.Var(atLeast(1, &a.limit), "limit", "let at most `N` hold the lock at once")
-	flags.BoolVarP(&a.nonblock, "nonblock", "n", false, "fail rather than wait")
-	flags.VarP(&a.wait, "wait", "w", "wait at most this long (default: for ever)")
+	flags.BoolVarP(&a.nonblock, "nonblock", "n", false, "fail rather than wait for a holder")
+	flags.VarP(&a.wait, "wait", "w", "wait at most this long for a holder (default: for ever)")
 	flags.Var(&a.wait, "timeout", "the same as --wait")
 	flags.Var(atLeast(1, &a.maxWaiters), "max-waiters", "fail rather than wait behind `N` or more")
 	a.conflictCode = exitHeld
@@ -145,6 +145,7 @@ func (a *acquiring) contend(cmd *cobra.Command, names []string, opts ...holdfast
 		c.keepCtx = context.AfterFunc(signalled, cancel)
 	}
 	c.line.awaited.Store(&names[0])
+	c.notice = &windowNotice{notef: c.notef}
 	c.patience = patience{
 		began:   time.Now(),
 		limited: a.nonblock || cmd.Flags().Changed("wait") || cmd.Flags().Changed("timeout"),
@@ -191,17 +192,20 @@ func (c *contender) take(try func(...holdfast.Option) error) error {
 		}
 		return err
 	}
-	err := acquire(holdfast.WithWait(0))
-	if c.announceWait(err) {
-		err = c.rideOut(func() error {
+	err := c.outlastWindows(func() error {
+		err := acquire(holdfast.WithWait(0))
+		if !c.announceWait(err) {
+			return c.blameHolder(err)
+		}
+		defer c.line.Close()
+		return c.rideOut(func() error {
 			c.line.start(c.ctx, c.locks, c.limit, c.poolText())
 			if c.patience.limited {
 				return acquire(holdfast.WithWait(c.patience.left()))
 			}
 			return acquire()
 		})
-		c.line.Close()
-	}
+	})
 	switch {
 	case !errors.Is(err, holdfast.ErrLocked) || c.ctx.Err() != nil:
 		return err
@@ -209,6 +213,48 @@ func (c *contender) take(try func(...holdfast.Option) error) error {
 		return exitWith(0, nil, "")
 	}
 	return exitWith(c.conflictCode, c.explain(err), "")
+}
+
+// outlastWindows repeats a wait that -n or -w has ended in the default recovery window. Those flags are about other
+// holders, and the first caller after a failover may open a window, however long ago that was.
+func (c *contender) outlastWindows(wait func() error) error {
+	const (
+		gap = 250 * time.Millisecond
+		// Runs from cron must not pile up behind a server that is flushed again and again.
+		longest = 3 * store.DefaultRecovery
+	)
+	err := wait()
+	for began := time.Now(); windowLeft(err) > 0 && !c.recovery.given && time.Since(began) < longest; err = wait() {
+		left := windowLeft(err)
+		c.notice.say(left)
+		if err := retry.Sleep(c.ctx, min(left, gap)); err != nil {
+			return err
+		}
+		c.patience.beginAgain(left - min(left, gap))
+	}
+	return err
+}
+
+// blameHolder keeps -n from waiting for a holder: in a window the server refuses alike whether or not it has one.
+func (c *contender) blameHolder(refusal error) error {
+	if windowLeft(refusal) == 0 || c.recovery.given {
+		return refusal
+	}
+	ctx, cancel := context.WithTimeout(c.ctx, statusPatience)
+	defer cancel()
+	var locked *holdfast.LockedError
+	for _, name := range c.names {
+		status, err := c.locks.Status(ctx, name)
+		if err != nil || len(status.Holders) == 0 {
+			return refusal
+		}
+		holder := status.Holders[0]
+		if mayShare := c.mode() != nil && holder.Mode != holdfast.ModeExclusive; mayShare {
+			return refusal
+		}
+		locked = &holdfast.LockedError{Name: name, Owner: holder.Owner, Remaining: holder.Remaining}
+	}
+	return locked
 }
 
 // place says where a call stands in the queue. A call that follows one that waited is no newcomer: a full queue does
@@ -229,7 +275,7 @@ func (c *contender) announceWait(err error) bool {
 		return false
 	case refused:
 		c.admitted.Store(true)
-		if c.verbose {
+		if c.verbose && windowLeft(err) == 0 {
 			c.notef("%v; waiting", c.explain(err))
 		}
 		return true
@@ -252,6 +298,10 @@ func (c *contender) mayPass(err error) bool {
 }
 
 func (c *contender) noteOutage(err error) {
+	if left := windowLeft(err); left > 0 {
+		c.notice.say(left)
+		return
+	}
 	c.line.Erase()
 	c.outage.note(err)
 }

@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/url"
 	"slices"
 	"strings"
@@ -17,6 +18,7 @@ import (
 
 	"github.com/holdfast-go/holdfast"
 	"github.com/holdfast-go/holdfast/internal/retry"
+	"github.com/holdfast-go/holdfast/internal/store"
 )
 
 // Config says where the locks are. The demo hands it to its workers as JSON.
@@ -26,8 +28,9 @@ type Config struct {
 	Prefix, Suffix string
 	Sentinel       string // the master's name
 	Quorum         bool
-	Recovery       time.Duration // zero if off
+	Recovery       *time.Duration // nil for the library's default, and zero if off
 
+	Logger       *slog.Logger      `json:"-"` // of the lock clients
 	PasswordFile PasswordFile      `json:"-"`
 	Password     []byte            // once it has been read: the file may be a pipe
 	rotating     *rotatingPassword // nil unless the file can be read again
@@ -135,17 +138,21 @@ func (b *Backend) MayPass(err error, admitted bool) bool {
 	return retry.MayPass(err, admitted)
 }
 
-// NewLocks returns a lock client with the prefix, the suffix and the recovery window.
-func (b *Backend) NewLocks(opts ...holdfast.ClientOption) (*holdfast.Client, error) {
-	if b.Recovery > 0 {
-		opts = append(opts, holdfast.WithRecovery(b.Recovery))
+// Window is how long a server that may have lost locks grants none. It is zero if that is turned off.
+func (c *Config) Window() time.Duration {
+	if c.Recovery == nil {
+		return store.DefaultRecovery
 	}
-	return b.NewLocksWithoutRecovery(opts...)
+	return *c.Recovery
 }
 
-// NewLocksWithoutRecovery is for a trial that a recovery window would hold up.
-func (b *Backend) NewLocksWithoutRecovery(opts ...holdfast.ClientOption) (*holdfast.Client, error) {
-	opts = append([]holdfast.ClientOption{holdfast.WithRecovery(0), holdfast.WithPrefix(b.Prefix), holdfast.WithSuffix(b.Suffix)}, opts...)
+// NewLocks returns a lock client with the prefix, the suffix and the recovery window, unless opts give others.
+func (b *Backend) NewLocks(opts ...holdfast.ClientOption) (*holdfast.Client, error) {
+	configured := []holdfast.ClientOption{holdfast.WithPrefix(b.Prefix), holdfast.WithSuffix(b.Suffix), holdfast.WithLogger(b.Logger)}
+	if b.Recovery != nil {
+		configured = append(configured, holdfast.WithRecovery(*b.Recovery))
+	}
+	opts = append(configured, opts...)
 	if b.Quorum {
 		return holdfast.NewQuorum(b.Clients, opts...)
 	}

@@ -63,7 +63,7 @@ func Run(ctx context.Context, out io.Writer, rdb redis.UniversalClient, prefix s
 		{"With the lock", d.withLock},
 		{"A holder is killed", d.killedHolder},
 		{"A holder is paused, and wakes up late", d.pausedHolder},
-		{"The server is wiped under a holder", d.wipedServer},
+		{"The server is flushed under a holder", d.flushedServer},
 	} {
 		fmt.Fprintf(out, "\n%d. %s\n", i+1, scene.title)
 		if err := d.play(ctx, i, scene.play); err != nil {
@@ -78,7 +78,7 @@ func Run(ctx context.Context, out io.Writer, rdb redis.UniversalClient, prefix s
 type stage struct {
 	Lock    string // a name
 	Counter string // a key
-	Server  string // if set, the lock is there instead, with recovery
+	Server  string // if set, the lock is there instead
 }
 
 func (d *demo) play(ctx context.Context, index int, scene func(context.Context, stage) error) error {

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"log/slog"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -89,8 +90,10 @@ func (h *hand) increment(ctx context.Context, key string) error {
 
 func (h *hand) hold(ctx context.Context, s stage) (_ report, err error) {
 	if s.Server != "" {
-		// These last as long as the worker.
-		h.locks, err = holdfast.New(redis.NewClient(&redis.Options{Addr: s.Server}), holdfast.WithRecovery(shortTTL), holdfast.WithObserver(h.observe))
+		// These last as long as the worker. The default window does the same, but takes longer to watch.
+		rdb := redis.NewClient(&redis.Options{Addr: s.Server})
+		silent := slog.New(slog.DiscardHandler) // the demo tells of the wait itself
+		h.locks, err = holdfast.New(rdb, holdfast.WithRecovery(shortTTL), holdfast.WithLogger(silent), holdfast.WithObserver(h.observe))
 		if err != nil {
 			return report{}, err
 		}
@@ -128,7 +131,7 @@ func (h *hand) write(ctx context.Context, s stage) (done report, err error) {
 
 func (h *hand) observe(event holdfast.Event) {
 	if event.Kind == holdfast.EventRestored {
-		h.restored <- event // the server is wiped once
+		h.restored <- event // the server is flushed once
 	}
 }
 

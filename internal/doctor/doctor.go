@@ -33,9 +33,6 @@ type Finding struct {
 	Verdict Verdict `json:"verdict"`
 	Detail  string  `json:"detail"`
 	Remedy  string  `json:"remedy"` // empty if there is nothing to do
-
-	forgets          bool // a restart or a failover would lose locks
-	rulesOutRecovery bool
 }
 
 // Setup is what to examine, and how its user means to lock.
@@ -50,6 +47,8 @@ type Setup struct {
 	TTL      time.Duration
 	Replicas int
 	Recovery time.Duration // zero if off
+
+	NameOnEachPrimary []string // of locks, which are only read
 }
 
 func (p Setup) quorum() bool { return len(p.Clients) > 1 }
@@ -63,25 +62,15 @@ func Examine(ctx context.Context, p Setup) ([]Finding, error) {
 	if err != nil {
 		return nil, err
 	}
-	var recovery Finding
-	if p.Recovery > 0 {
-		recovery = p.tryRecovery(ctx)
-	}
 	servers := primaries(ctx, p)
 	results := make([][]Finding, len(servers))
 	var asking sync.WaitGroup
 	for i, s := range servers {
-		s.recovers = p.Recovery > 0 && recovery.Verdict != Fail
 		asking.Go(func() { results[i] = s.examine(ctx) })
 	}
 	asking.Wait()
 	findings = append(findings, slices.Concat(results...)...)
-	switch {
-	case p.Recovery == 0:
-		recovery = p.adviseOnRecovery(findings)
-	case recovery.Verdict == Fail:
-		recovery = explainFailedRecovery(ctx, servers, recovery)
-	}
+	recovery := p.recovery(ctx)
 	recovery.Check = "recovery"
 	return append(findings, recovery), ctx.Err()
 }

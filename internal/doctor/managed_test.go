@@ -21,6 +21,7 @@ func examineAt(t *testing.T, addr string) []Finding {
 	defer rdb.Close()
 	findings, err := Examine(t.Context(), Setup{
 		Clients: []redis.UniversalClient{rdb}, Labels: []string{addr}, Name: "trial", Key: "trial", TTL: time.Minute,
+		Recovery: 20 * time.Second, NameOnEachPrimary: []string{"trial"},
 		NewLocks: func(opts ...holdfast.ClientOption) (*holdfast.Client, error) { return holdfast.New(rdb, opts...) },
 	})
 	if err != nil {
@@ -53,21 +54,16 @@ func TestNoRemedyIsAnOptionThatTheServerRulesOut(t *testing.T) {
 	// The relay gives clients INFO back. Scripts cannot have it.
 	managed := testenv.NewServer(t, "--rename-command", "info", "hidden", "--rename-command", "wait", "")
 	findings := examineAt(t, testenv.NewRenamingRelay(t, managed.Addr(), "info", "hidden"))
-	wantFinding(t, findings, "commands", Warn, "--recovery cannot work; there is no WAIT")
-	wantFinding(t, findings, "recovery", Warn, "second holder")
+	wantFinding(t, findings, "commands", Warn, "there is no WAIT")
+	wantFinding(t, findings, "info", Warn, "not an old snapshot")
+	wantFinding(t, findings, "locking", OK, "released")
 
 	withReplica := server{info: map[string]string{"connected_slaves": "1"}, lacks: gaps{wait: true}}.replicas()
 	for _, f := range append(findings, withReplica) {
-		if strings.Contains(f.Remedy, "--recovery") || strings.Contains(f.Remedy, "--replicas") {
+		if strings.Contains(f.Remedy, "--replicas") {
 			t.Errorf("%s advises: %s", f.Check, f.Remedy)
 		}
 	}
-}
-
-func TestAServerThatHidesItsSettingsIsNotSaidToNeedNoRecovery(t *testing.T) {
-	t.Parallel()
-	managed := testenv.NewServer(t, "--rename-command", "config", "", "--appendonly", "yes")
-	wantFinding(t, examineAt(t, managed.Addr()), "recovery", Unknown, "does not say")
 }
 
 // nilForAMissingRange has GETRANGE answer as that of Kvrocks does.

@@ -14,6 +14,12 @@ import (
 	"github.com/holdfast-go/holdfast/internal/transport"
 )
 
+const (
+	useThePrimary    = "Connect to the primary, or use --sentinel."
+	useAnotherServer = "Use Redis or Valkey."
+	leaveRecoveryOn  = "Outside tests, leave --recovery and HOLDFAST_RECOVERY unset."
+)
+
 // server is one primary under examination.
 type server struct {
 	Setup
@@ -21,8 +27,6 @@ type server struct {
 	rdb   *redis.Client
 	info  map[string]string // what INFO would reveal
 	lacks gaps
-
-	recovers bool // --recovery is on, and works
 }
 
 func (s server) examine(ctx context.Context) []Finding {
@@ -44,13 +48,16 @@ func (s server) examine(ctx context.Context) []Finding {
 	add("version", s.version())
 	add("role", s.role())
 	add("eviction", s.eviction())
-	add("persistence", s.persistence(ctx))
+	add("persistence", s.persistence())
 	if !s.quorum() { // whose servers stand alone, and have no queue
 		add("replicas", s.replicas())
 		add("channels", s.channels(ctx))
 	}
 	if commands := s.commands(); commands.Verdict != OK {
 		add("commands", commands)
+	}
+	if s.lacks.info && s.Recovery > 0 {
+		add("info", s.withoutInfo())
 	}
 	add("scan", s.scan(ctx))
 	add("latency", s.latency(roundTrip))
@@ -85,6 +92,9 @@ func (s server) roundTrip(ctx context.Context) (time.Duration, error) {
 func hidden(field string) Finding { return found(Unknown, "INFO does not reveal %s", field) }
 
 func (s server) version() Finding {
+	if garnet := s.info["garnet_version"]; garnet != "" {
+		return found(Fail, "Garnet %s, whose scripts are not atomic, could grant a lock twice", garnet).remedy(useAnotherServer)
+	}
 	if valkey := s.info["valkey_version"]; valkey != "" { // its redis_version is always 7.2.4
 		misloadsSlots := valkey == "9.0.0" || valkey == "9.0.1"
 		if misloadsSlots && s.info["cluster_enabled"] == "1" && s.info["aof_enabled"] == "1" {
@@ -105,16 +115,15 @@ func (s server) version() Finding {
 }
 
 func (s server) role() Finding {
-	const remedy = "Connect to the primary, or use --sentinel."
 	switch {
 	case s.info["role"] == "":
 		return hidden("role")
 	case s.info["role"] == "master":
 		return found(OK, "a primary")
 	case s.info["slave_read_only"] == "0":
-		return found(Warn, "a writable replica: its locks do not exclude the primary's clients").remedy(remedy)
+		return found(Fail, "a writable replica, which would grant a lock beside its primary").remedy(useThePrimary)
 	}
-	return found(Warn, "a read-only replica, which cannot grant locks").remedy(remedy)
+	return found(Warn, "a read-only replica, which cannot grant locks").remedy(useThePrimary)
 }
 
 func (s server) eviction() Finding {
@@ -125,36 +134,28 @@ func (s server) eviction() Finding {
 		return found(OK, "maxmemory-policy is noeviction")
 	case s.info["maxmemory"] == "0":
 		return found(OK, "maxmemory-policy is %s, but there is no memory limit", policy)
-	default: // the volatile policies too, since every lock has a TTL
-		return found(Warn, "maxmemory-policy %s can evict a held lock", policy).
-			remedy("Set maxmemory-policy to noeviction, or keep locks on a server that is not a cache.")
+	case s.Recovery == 0: // under the volatile policies too, since every lock has a TTL
+		return found(Warn, "maxmemory-policy %s can evict a held lock, and recovery is off", policy).remedy(leaveRecoveryOn)
+	case strings.HasPrefix(policy, "allkeys-"):
+		return found(Warn, "maxmemory-policy %s can evict holdfast's marker while it is idle, and the next caller then waits %v", policy, s.Recovery).
+			remedy("If that wait matters, set maxmemory-policy to volatile-lru or noeviction.")
+	default:
+		return found(OK, "maxmemory-policy is %s, and a holder puts back a lock that is evicted", policy)
 	}
 }
 
-func (s server) persistence(ctx context.Context) Finding {
-	remedy := "Lock with --recovery, or set appendonly yes and appendfsync always."
-	if s.lacks.recovery != "" {
-		remedy = "Set appendonly yes and appendfsync always, or guard writes with the fence."
-	} else if s.Recovery > 0 {
-		remedy = "Get --recovery to work, or set appendonly yes and appendfsync always."
-	}
-	if s.recovers {
-		return found(OK, "with --recovery, holders put back what a restart forgets")
-	}
+// persistence is about what recovery cannot put back, since no holder remembers it.
+func (s server) persistence() Finding {
 	switch s.info["aof_enabled"] {
 	case "":
 		return hidden("aof_enabled")
 	case "0":
-		return found(Warn, "no append-only file: a restart forgets held locks").remedy("%s", remedy).forgetting()
+		if s.Recovery == 0 {
+			return found(Warn, "no append-only file, and recovery is off: a restart forgets held locks").remedy(leaveRecoveryOn)
+		}
+		return found(OK, "no append-only file: holders put their locks back after a restart, but locks from 'holdfast acquire', --once and --history can be forgotten")
 	}
-	switch fsync := s.rdb.ConfigGet(ctx, "appendfsync").Val()["appendfsync"]; fsync {
-	case "":
-		return found(Unknown, "there is an append-only file, but CONFIG does not reveal appendfsync")
-	case "always":
-		return found(OK, "an append-only file, with appendfsync always")
-	default:
-		return found(Warn, "appendfsync is %s: a power cut forgets the latest locks", fsync).remedy("%s", remedy).forgetting()
-	}
+	return found(OK, "an append-only file")
 }
 
 func (s server) replicas() Finding {
@@ -164,23 +165,14 @@ func (s server) replicas() Finding {
 		return hidden("connected_slaves")
 	case connected < s.Replicas:
 		return found(Warn, "%d connected, but --replicas asks for %d", connected, s.Replicas).remedy("Add replicas, or ask for fewer.")
-	case connected == 0 && s.lacks.wait:
-		return found(Warn, "none: locks are unavailable while this server is down").remedy("Use --quorum.")
-	case s.lacks.wait && !s.recovers:
-		return found(Warn, "%d connected, and a lock cannot wait for them: a failover can forget it", connected).
-			remedy("Guard writes with the fence.").forgetting()
+	case connected == 0:
+		return found(Warn, "none: locks are unavailable while this server is down").remedy("Add a replica and Sentinel, or use --quorum.")
 	case s.lacks.wait:
 		return found(Warn, "%d connected, and a lock cannot wait for them: a primary that has been replaced can go on granting", connected).
-			remedy("Set min-replicas-to-write, and lengthen --recovery by min-replicas-max-lag.")
-	case connected == 0:
-		return found(Warn, "none: locks are unavailable while this server is down").
-			remedy("Add a replica and Sentinel and lock with --replicas 1, or use --quorum.")
-	case s.Replicas == 0 && s.recovers:
+			remedy("Guard writes with the fence.")
+	case s.Replicas == 0:
 		return found(Warn, "%d connected, and a lock waits for none: a primary that has been replaced can go on granting", connected).
-			remedy("Lock with --replicas %d (WithReplicas in Go), or set min-replicas-to-write and lengthen --recovery by min-replicas-max-lag.", connected)
-	case s.Replicas < connected && !s.recovers:
-		return found(Warn, "%d connected, and a lock waits for %d: a failover can forget it", connected, s.Replicas).
-			remedy("Lock with --replicas %d (WithReplicas in Go).", connected).forgetting()
+			remedy("Lock with --replicas %d (WithReplicas in Go), or guard writes with the fence.", connected)
 	}
 	return found(OK, "%d connected, and a lock waits for %d", connected, s.Replicas)
 }
@@ -188,20 +180,15 @@ func (s server) replicas() Finding {
 // gaps are what some managed servers and look-alikes leave out.
 type gaps struct {
 	time, wait bool
-	recovery   string // why it cannot work, if it cannot
+	info       bool // in scripts, also for want of a permission
 }
 
-// findGaps leaves a user who is merely denied a command to the other checks.
+// findGaps leaves a user who is merely denied TIME or WAIT to the other checks.
 func (s server) findGaps(ctx context.Context) gaps {
 	var lacks gaps
 	lacks.time = missing(s.eval(ctx, `return redis.call('TIME')`).Err()) && s.runsScripts(ctx)
-	text, err := s.eval(ctx, infoScript).Text()
-	switch {
-	case missing(err) && s.runsScripts(ctx):
-		lacks.recovery = "scripts cannot use INFO"
-	case err == nil && parseInfo(text)["run_id"] == "":
-		lacks.recovery = "INFO has no run_id"
-	}
+	replication, _ := s.eval(ctx, `return redis.call('INFO', 'replication')`).Text()
+	lacks.info = parseInfo(replication)["master_replid"] == "" && s.runsScripts(ctx)
 	if !s.quorum() && s.info["role"] != "slave" {
 		lacks.wait = missing(s.rdb.Wait(ctx, 1, time.Millisecond).Err()) // Kvrocks refuses to wait for no replica
 	}
@@ -213,19 +200,19 @@ func (s server) commands() Finding {
 	if s.lacks.time {
 		return found(Fail, "scripts cannot use TIME, which every grant needs").remedy("Use a server, or a plan, whose scripts can.")
 	}
-	var lacking []string
-	if s.lacks.recovery != "" {
-		lacking = append(lacking, s.lacks.recovery+", so --recovery cannot work")
-	}
 	if s.lacks.wait {
-		lacking = append(lacking, "there is no WAIT, so --replicas cannot work")
+		return found(Warn, "there is no WAIT, so --replicas cannot work").remedy("Guard writes with the fence, or use a server that has it.")
 	}
-	if len(lacking) == 0 {
-		return found(OK, "none is missing")
-	}
-	f := found(Warn, "%s", strings.Join(lacking, "; ")).remedy("Guard writes with the fence, or use a server that has these.")
-	f.rulesOutRecovery = s.lacks.recovery != ""
-	return f
+	return found(OK, "none is missing")
+}
+
+func (s server) withoutInfo() Finding {
+	return found(Warn, "scripts cannot read INFO replication: an empty restart and a flush are noticed, but not an old snapshot, a failover to a replica that lags, or a writable replica").
+		remedy("Allow +info, on a server whose scripts can use it. Otherwise guard writes with the fence.")
+}
+
+func (s server) runsScripts(ctx context.Context) bool {
+	return s.eval(ctx, "return 1").Err() == nil
 }
 
 // eval names a key, as the library's scripts do, since ElastiCache Serverless refuses a script that has none.

@@ -23,24 +23,46 @@ type trial struct {
 	rivalWaits    chan struct{}
 }
 
+// tryLocks locks as the user will, unless that means a wait for a recovery window. Clients with recovery off neither
+// read nor write the marker, and no lock of the trial passes between the two kinds.
 func tryLocks(ctx context.Context, p Setup) ([]Finding, error) {
-	t := &trial{name: p.Name, rdb: p.Clients[0], rivalWaits: make(chan struct{}, 1)}
 	// The trial has a TTL of its own: a short one could fail it by chance, and
 	// a long one would outlast a release that fails.
-	ttl, replicas := holdfast.WithTTL(2*checkTimeout), holdfast.WithReplicas(p.Replicas)
+	const ttl = 2 * checkTimeout
+	if p.Recovery > 0 {
+		findings, err := runTrial(ctx, p, holdfast.WithTTL(min(ttl, p.Recovery)))
+		if !errors.Is(err, holdfast.ErrRecovering) {
+			return findings, err
+		}
+	}
+	return runTrial(ctx, p, holdfast.WithTTL(ttl), holdfast.WithRecovery(0))
+}
+
+func runTrial(ctx context.Context, p Setup, opts ...holdfast.ClientOption) ([]Finding, error) {
+	t := &trial{name: p.Name, rdb: p.Clients[0], rivalWaits: make(chan struct{}, 1)}
+	opts = append(opts, holdfast.WithReplicas(p.Replicas))
 	var err error
-	if t.holder, err = p.NewLocks(ttl, replicas); err != nil {
+	if t.holder, err = p.NewLocks(opts...); err != nil {
 		return nil, err
 	}
 	defer t.holder.Close()
-	if t.rival, err = p.NewLocks(ttl, replicas, holdfast.WithObserver(t.observeRival)); err != nil {
+	if t.rival, err = p.NewLocks(append(opts, holdfast.WithObserver(t.observeRival))...); err != nil {
 		return nil, err
 	}
 	defer t.rival.Close()
 
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	locking := t.locking(ctx)
+	first, err := t.holder.TryAcquire(ctx, t.name)
+	var locking Finding
+	switch {
+	case errors.Is(err, holdfast.ErrRecovering):
+		return nil, err
+	case err != nil:
+		locking = failed(Fail, "acquire", err)
+	default:
+		locking = t.contend(ctx, first)
+	}
 	locking.Check = "locking"
 	if locking.Verdict == Fail || p.quorum() { // which has no other kinds
 		return []Finding{locking}, nil
@@ -56,11 +78,7 @@ func (t *trial) observeRival(event holdfast.Event) {
 	}
 }
 
-func (t *trial) locking(ctx context.Context) Finding {
-	first, err := t.holder.TryAcquire(ctx, t.name)
-	if err != nil {
-		return failed(Fail, "acquire", err)
-	}
+func (t *trial) contend(ctx context.Context, first *holdfast.Lease) Finding {
 	defer first.Release(ctx) //nolint:errcheck // only tidies up after a failure
 	if err := first.Renew(ctx); err != nil {
 		return failed(Fail, "renew", err)
@@ -106,7 +124,7 @@ func (t *trial) locking(ctx context.Context) Finding {
 func (t *trial) otherKinds(ctx context.Context) Finding {
 	renewAndShow := func(ctx context.Context, lease *holdfast.Lease) error {
 		_, err := t.holder.Status(ctx, t.name)
-		return errors.Join(err, lease.Renew(ctx))
+		return errors.Join(err, t.watchOnce(ctx), lease.Renew(ctx))
 	}
 	if err := t.holder.Do(ctx, t.name, renewAndShow, holdfast.Shared()); err != nil {
 		return failed(Warn, "a shared lock", err)
@@ -121,6 +139,13 @@ func (t *trial) otherKinds(ctx context.Context) Finding {
 		return failed(Warn, "--history", err)
 	}
 	return found(OK, "shared locks, semaphores, run-once, history and status work")
+}
+
+func (t *trial) watchOnce(ctx context.Context) error {
+	for _, err := range t.holder.Watch(ctx, t.name) {
+		return err
+	}
+	return ctx.Err()
 }
 
 func (t *trial) recordRun(ctx context.Context, lease *holdfast.Lease) error {
@@ -142,8 +167,10 @@ func failed(verdict Verdict, step string, err error) Finding {
 	f := found(verdict, "%s failed: %s", step, strings.TrimPrefix(text, "holdfast: "))
 	// Inside a script, each version wraps these errors in words of its own.
 	switch {
-	case strings.Contains(text, "READONLY"):
-		return f.remedy("Connect to the primary, or use --sentinel.")
+	case strings.Contains(text, "READONLY"), strings.Contains(text, "is a replica"):
+		return f.remedy(useThePrimary)
+	case strings.Contains(text, "Garnet"):
+		return f.remedy(useAnotherServer)
 	case strings.Contains(text, "OOM"):
 		return f.remedy("Free some memory, or raise maxmemory.")
 	case denied(err):
