@@ -164,6 +164,7 @@ func TestRecipesWork(t *testing.T) {
 
 func nightly(jobs []string, show, alert, forget string) func(site) {
 	return func(s site) {
+		s.env = append(s.env, "HOLDFAST_RECOVERY=0") // or each restart would cost a window
 		s.succeed(s.start("monitor", alert))
 		want := []string{"paged"}
 		for _, first := range jobs {

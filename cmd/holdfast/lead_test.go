@@ -68,7 +68,7 @@ func TestStandbyWaitsForAServerThatIsDownAtTheStart(t *testing.T) {
 	t.Parallel()
 	server := testenv.NewServer(t)
 	server.Kill()
-	p, stopped := start(t, server.Addr(), "lead", "job", "echo", "ran"), start(t, server.Addr(), "lead", "job", "true")
+	p, stopped := start(t, server.Addr(), "lead", "--recovery", "0", "job", "echo", "ran"), start(t, server.Addr(), "lead", "job", "true")
 	p.expect("cannot use Redis at .*; trying again")
 	stopped.expect("trying again")
 	stopped.signal(syscall.SIGTERM)

@@ -26,8 +26,8 @@ func TestLimitedWaitCoversAServerThatIsDownAtTheStart(t *testing.T) {
 	for _, flags := range [][]string{{}, {"-n"}, {"-w", "0"}, {"-n", "-w", "1h"}, {"-w", "0.5"}} {
 		start(t, server.Addr(), slices.Concat([]string{"run"}, flags, []string{"job", "true"})...).exits(69)
 	}
-	run := start(t, server.Addr(), "run", "-w", "1h", "job", "echo", "ran")
-	acquire := start(t, server.Addr(), "acquire", "-w", "1h", "--ttl", "1h", "other")
+	run := start(t, server.Addr(), "run", "--recovery", "0", "-w", "1h", "job", "echo", "ran")
+	acquire := start(t, server.Addr(), "acquire", "--recovery", "0", "-w", "1h", "--ttl", "1h", "other")
 	stopped := start(t, server.Addr(), "run", "-w", "1h", "job", "true")
 	for _, p := range []*program{run, acquire, stopped} {
 		p.expect("cannot use Redis at .*; trying again")
