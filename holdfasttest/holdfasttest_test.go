@@ -10,6 +10,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/alicebob/miniredis/v2"
 	"github.com/redis/go-redis/v9"
 
 	"github.com/holdfast-go/holdfast"
@@ -155,7 +156,7 @@ func TestLoseFailsTheTestIfTheLockIsNotHeld(t *testing.T) {
 
 func TestOutageFailsCallsUntilItIsOverAndLosesNoData(t *testing.T) {
 	t.Parallel()
-	ctx, locks := t.Context(), holdfasttest.New(t, holdfast.WithRecovery(time.Minute))
+	ctx, locks := t.Context(), holdfasttest.New(t)
 	lease, err := locks.TryAcquire(ctx, "job")
 	if err != nil {
 		t.Fatal(err)
@@ -172,5 +173,30 @@ func TestOutageFailsCallsUntilItIsOverAndLosesNoData(t *testing.T) {
 	restore()
 	if err := lease.Renew(ctx); err != nil || locks.Redis().Get(ctx, "data").Val() != "kept" {
 		t.Errorf("afterwards got %v, or the data is gone", err)
+	}
+}
+
+func TestAServerInsideTheProcessNeverHasARecoveryWindow(t *testing.T) {
+	t.Parallel()
+	own := holdfasttest.New(t)
+	plain := redis.NewClient(&redis.Options{Addr: miniredis.RunT(t).Addr()})
+	defer plain.Close()
+	onPlain, err := holdfast.New(plain)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer onPlain.Close()
+
+	for rdb, locks := range map[*redis.Client]*holdfast.Client{own.Redis(): own.Client, plain: onPlain} {
+		for _, when := range []string{"at first", "after FLUSHALL"} {
+			for name, opts := range map[string][]holdfast.Option{"exclusive": nil, "shared": {holdfast.Shared()}} {
+				if _, err := locks.TryAcquire(t.Context(), name, opts...); err != nil {
+					t.Errorf("%s: %v", when, err)
+				}
+			}
+			if err := rdb.FlushAll(t.Context()).Err(); err != nil {
+				t.Fatal(err)
+			}
+		}
 	}
 }

@@ -7,15 +7,18 @@ import (
 	"context"
 	"errors"
 	"io"
+	"math"
 	"net"
 	"net/http"
 	"slices"
+	"strconv"
 	"sync/atomic"
 	"time"
 
 	"github.com/felixge/httpsnoop"
 
 	"github.com/holdfast-go/holdfast"
+	"github.com/holdfast-go/holdfast/internal/store"
 )
 
 // Middleware runs handlers under a lock. Locks and Name are required.
@@ -24,7 +27,7 @@ type Middleware struct {
 	// Name returns the name of a request's lock. A request with an empty name is refused, not let through.
 	Name func(*http.Request) string
 	// Wait is how long a request waits for a held lock. Zero refuses it at once. It takes the place of
-	// [holdfast.WithWait].
+	// [holdfast.WithWait], and so also bounds the wait for a recovery window.
 	Wait time.Duration
 	// Options apply to every lock.
 	Options []holdfast.Option
@@ -112,7 +115,8 @@ func noteAnswer(w http.ResponseWriter, answered *atomic.Bool) http.ResponseWrite
 }
 
 // Refuse answers 409 if the lock is held and 429 if its queue is full, both with "Retry-After: 1"; 400 with the reason
-// if its name or options are invalid; and otherwise 503. It reveals neither the lock's holder nor the server's address.
+// if its name or options are invalid; and otherwise 503, with a Retry-After if a recovery window is the cause. It
+// reveals neither the lock's holder nor the server's address.
 func Refuse(w http.ResponseWriter, _ *http.Request, err error) {
 	switch {
 	case errors.Is(err, holdfast.ErrQueueFull):
@@ -125,6 +129,9 @@ func Refuse(w http.ResponseWriter, _ *http.Request, err error) {
 	case errors.Is(err, holdfast.ErrInvalid):
 		http.Error(w, err.Error(), http.StatusBadRequest)
 	default:
+		if fault, ok := errors.AsType[*store.Fault](err); ok && fault.Recovering > 0 {
+			w.Header().Set("Retry-After", strconv.Itoa(int(math.Ceil(fault.Recovering.Seconds()))))
+		}
 		http.Error(w, "the lock service is unavailable", http.StatusServiceUnavailable)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"log"
 	"net/http"
 	"net/http/httptest"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -69,6 +70,17 @@ func mustNotRun(t *testing.T) http.HandlerFunc {
 }
 
 var created = http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusCreated) })
+
+func TestARecoveryWindowGives503AndSaysWhenToComeBack(t *testing.T) {
+	t.Parallel()
+	server := testenv.NewServer(t)
+	server.Restart()
+	response := serve(byPath(t, server.Client()).Wrap(mustNotRun(t)), "/ann")
+	wantStatus(t, response, http.StatusServiceUnavailable)
+	if seconds, err := strconv.Atoi(response.Header().Get("Retry-After")); seconds < 1 || seconds > 21 {
+		t.Errorf("Retry-After is %d (%v)", seconds, err)
+	}
+}
 
 func TestAHeldLockGives409AndLeavesOtherNamesAlone(t *testing.T) {
 	t.Parallel()

@@ -2,6 +2,7 @@ package gocronlock
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -31,9 +32,9 @@ func NewElector(locks *holdfast.Client, name string, opts ...holdfast.Option) *E
 }
 
 // IsLeader returns nil if this scheduler leads, or now takes the lead, and [holdfast.ErrLocked] if another does.
-// A leader answers with no round trip. Others give the server 5 s.
+// A leader answers with no round trip. Others give the server 5 s, and wait out a recovery window.
 func (e *Elector) IsLeader(ctx context.Context) (err error) {
-	ctx, cancel := context.WithTimeout(ctx, askLimit)
+	asking, cancel := context.WithTimeout(ctx, askLimit)
 	defer cancel()
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -44,7 +45,10 @@ func (e *Elector) IsLeader(ctx context.Context) (err error) {
 		return nil
 	}
 	// A lost lease is left to expire, since jobs that began under it may still be running.
-	e.lease, err = e.locks.TryAcquire(ctx, e.name, e.opts...)
+	e.lease, err = e.locks.TryAcquire(asking, e.name, e.opts...)
+	if errors.Is(err, holdfast.ErrRecovering) {
+		e.lease, err = outlastWindow(ctx, e.locks, e.name, e.opts)
+	}
 	return err
 }
 

@@ -2,6 +2,7 @@ package gocronlock
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -34,9 +35,13 @@ func Aligned(interval time.Duration) gocron.JobOption {
 }
 
 // Lock tries the lock once, and gives the server 5 s. After an error gocron skips the run, and tells [gocron.AfterLockError]:
-// [holdfast.ErrLocked] is the normal outcome on all schedulers but one.
+// [holdfast.ErrLocked] is the normal outcome on all schedulers but one. A recovery window is waited out, so that the
+// run is late and not skipped.
 func (l *Locker) Lock(ctx context.Context, key string) (gocron.Lock, error) {
 	lease, err := l.locks.TryAcquire(ctx, key, l.opts...)
+	if errors.Is(err, holdfast.ErrRecovering) {
+		lease, err = outlastWindow(ctx, l.locks, key, l.opts)
+	}
 	if err != nil {
 		return nil, err
 	}
