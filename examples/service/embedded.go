@@ -3,7 +3,6 @@ package main
 import (
 	"log"
 	"log/slog"
-	"time"
 
 	"github.com/holdfast-go/holdfast/internal/embedded"
 )
@@ -15,7 +14,6 @@ func startEmbeddedRedis() (url string) {
 	if err != nil {
 		log.Fatal(err)
 	}
-	server.SeemStarted(24 * time.Hour) // or the first lock would wait for the recovery window
 	url = "redis://" + server.Addr()
 	slog.Info("started an embedded server, which further instances can share", "redis", url)
 	return url

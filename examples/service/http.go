@@ -59,6 +59,9 @@ func (s *shop) putOrder(w http.ResponseWriter, r *http.Request) {
 
 // placeOrder records the order in the transaction that charges for it, so it is safe to repeat.
 func (s *shop) placeOrder(ctx context.Context, lease *holdfast.Lease, user, order string) error {
+	if err := s.checkData(ctx); err != nil {
+		return err
+	}
 	placed, err := s.rdb.SIsMember(ctx, "orders:"+user, order).Result()
 	if err != nil || placed {
 		return err
@@ -95,11 +98,7 @@ func (s *shop) ready(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "Redis grants no locks", http.StatusServiceUnavailable)
 		return
 	}
-	// Migrating again would hide the loss, and open a shop that has forgotten its orders.
-	switch err := s.rdb.Get(r.Context(), "version").Err(); {
-	case errors.Is(err, redis.Nil):
-		http.Error(w, "Redis has lost the shop's data: stop every instance, and restore it", http.StatusServiceUnavailable)
-	case err != nil:
+	if err := s.checkData(r.Context()); err != nil {
 		http.Error(w, "the shop's data cannot be read", http.StatusServiceUnavailable)
 	}
 }

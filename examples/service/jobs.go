@@ -38,6 +38,19 @@ func (s *shop) migrate(ctx context.Context) error {
 	})
 }
 
+// checkData sets the shop up anew if Redis has lost its data.
+func (s *shop) checkData(ctx context.Context) error {
+	version, err := s.rdb.Get(ctx, "version").Int()
+	if err != nil && !errors.Is(err, redis.Nil) {
+		return err
+	}
+	if version >= len(migrations) {
+		return nil
+	}
+	slog.Error("Redis has lost the shop's data: starting again without it")
+	return s.migrate(ctx)
+}
+
 // reportDaily has one instance report at midnight, UTC, or at its start if none was running then.
 func (s *shop) reportDaily(ctx context.Context) error {
 	const day = 24 * time.Hour

@@ -8,9 +8,8 @@
 // writes a daily report (jobs.go). Its data is in the same Redis as its locks, and that is one server and no cluster,
 // since a transaction here spans several slots.
 //
-// That server must keep its data over a restart, as with "appendonly yes": recovery puts back locks, and nothing else.
-// If it comes back empty, orders and /ready fail, and the counters write back checkpoints of sales that are gone. Stop
-// every instance then, and restore the data or empty the server before starting them again.
+// That server should keep its data over a restart, as with "appendonly yes": holdfast puts back locks, and nothing else.
+// If it comes back empty, the shop logs an error, and opens again with no orders once the recovery window is over.
 package main
 
 import (
@@ -34,7 +33,7 @@ import (
 type config struct {
 	listen, redisURL string
 	partitions       int
-	recovery         time.Duration
+	recovery         *time.Duration // nil for the default
 	checkpointEvery  time.Duration
 }
 
@@ -49,7 +48,11 @@ func main() {
 	flag.StringVar(&c.listen, "listen", "127.0.0.1:8080", "the `address` to serve HTTP on")
 	flag.StringVar(&c.redisURL, "redis", "", "the server's `URL`, as in redis://host:6379 (default: an embedded server)")
 	flag.IntVar(&c.partitions, "partitions", 4, "how many partitions the sales go to; a deploy may raise it")
-	flag.DurationVar(&c.recovery, "recovery", 20*time.Second, "the recovery window, or 0 for none")
+	flag.Func("recovery", "for tests: a recovery `window` other than the default, or 0 for none", func(text string) error {
+		window, err := time.ParseDuration(text)
+		c.recovery = &window
+		return err
+	})
 	flag.DurationVar(&c.checkpointEvery, "checkpoint", 5*time.Second, "how often a partition's total is saved")
 	flag.Parse()
 	if c.partitions < 1 {
@@ -75,8 +78,8 @@ func run(c config) error {
 	defer rdb.Close()
 
 	options := []holdfast.ClientOption{holdfast.WithPrefix("lock:"), holdfast.WithLogger(slog.Default())}
-	if c.recovery != 0 {
-		options = append(options, holdfast.WithRecovery(c.recovery))
+	if c.recovery != nil {
+		options = append(options, holdfast.WithRecovery(*c.recovery))
 	}
 	locks, err := holdfast.New(rdb, options...)
 	if err != nil {
@@ -85,7 +88,7 @@ func run(c config) error {
 	defer locks.Close()
 
 	s := &shop{config: c, rdb: rdb, locks: locks}
-	slog.Info("migrating, once Redis grants locks", "recovery", c.recovery)
+	slog.Info("migrating")
 	if err := retry(signalled, "migration", s.migrate); err != nil {
 		return err
 	}

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"hash/crc32"
 	"log/slog"
 	"strconv"
@@ -22,8 +23,9 @@ type sale struct {
 
 // A tally is how far a partition has been counted. Saved, it is the partition's checkpoint.
 type tally struct {
-	Sales int64 `redis:"sales"`
-	Total int   `redis:"total"`
+	Sales int64  `redis:"sales"`
+	Total int    `redis:"total"`
+	Last  string `redis:"last"` // the entry that was counted last
 }
 
 func partitionName(i int) string { return "sales:" + strconv.Itoa(i) }
@@ -72,6 +74,9 @@ func (s *shop) countPartition(ctx context.Context, lease *holdfast.Lease) error 
 
 func (s *shop) countNewSales(ctx context.Context, partition string, counted *tally) error {
 	const batch = 1000
+	if err := s.checkTally(ctx, partition, counted); err != nil {
+		return err
+	}
 	entries, err := s.rdb.LRange(ctx, partition, counted.Sales, counted.Sales+batch-1).Result()
 	if err != nil || len(entries) == 0 {
 		return err
@@ -83,8 +88,24 @@ func (s *shop) countNewSales(ctx context.Context, partition string, counted *tal
 		}
 		counted.Sales++
 		counted.Total += next.Amount
+		counted.Last = entry
 	}
 	slog.Info("counted", "partition", partition, "sales", counted.Sales, "total", counted.Total)
+	return nil
+}
+
+// checkTally starts the count again if Redis has lost the sales that it is of.
+func (s *shop) checkTally(ctx context.Context, partition string, counted *tally) error {
+	if counted.Sales == 0 {
+		return nil
+	}
+	last, err := s.rdb.LIndex(ctx, partition, counted.Sales-1).Result()
+	if err != nil && !errors.Is(err, redis.Nil) {
+		return err
+	}
+	if last != counted.Last {
+		*counted = tally{}
+	}
 	return nil
 }
 

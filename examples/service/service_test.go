@@ -133,7 +133,7 @@ func TestNothingIsLostOrDoubledByADeployAKillAndARestartOfRedis(t *testing.T) {
 		}
 		want := tally{Sales: int64(len(entries)), Total: price * len(entries)}
 		testenv.Eventually(t, partition+" to be counted", func() bool { return checkpointOf(t, rdb, partition).Sales >= want.Sales })
-		if saved := checkpointOf(t, rdb, partition); saved != want {
+		if saved := checkpointOf(t, rdb, partition); saved.Sales != want.Sales || saved.Total != want.Total {
 			t.Errorf("%s has the checkpoint %+v, want %+v", partition, saved, want)
 		}
 	}
@@ -155,10 +155,10 @@ func TestNothingIsLostOrDoubledByADeployAKillAndARestartOfRedis(t *testing.T) {
 	}
 }
 
-// startReady starts an instance without recovery, which need not wait for a new server and has the default TTL.
+// startReady starts an instance, and waits until it takes orders.
 func startReady(t *testing.T, redisAddr string, flags ...string) *instance {
 	t.Helper()
-	i := start(t, testenv.UnusedAddr(t), append(flags, "-redis", "redis://"+redisAddr, "-recovery", "0")...)
+	i := start(t, testenv.UnusedAddr(t), append(flags, "-redis", "redis://"+redisAddr)...)
 	i.awaitReady()
 	return i
 }
@@ -233,19 +233,25 @@ func TestTheProbeSeesAServerThatAnswersAndGrantsNothing(t *testing.T) {
 	service.awaitReady()
 }
 
-func TestTheProbeSeesAServerThatHasLostTheData(t *testing.T) {
+func TestTheShopOpensAgainOnAServerThatKeepsNoData(t *testing.T) {
 	t.Parallel()
 	server := testenv.NewServer(t)
-	service := startReady(t, server.Addr())
+	rdb := server.Client()
+	service := startReady(t, server.Addr(), "-recovery", "3s", "-partitions", "1", "-checkpoint", "100ms")
+	sell := func(orders ...int) {
+		for _, order := range orders {
+			wantAnswer(t, service, order, http.StatusOK, "placed")
+		}
+		testenv.Eventually(t, "the sales to be counted", func() bool {
+			return checkpointOf(t, rdb, partitionName(0)).Total == price*len(orders)
+		})
+	}
+	sell(1, 2, 3)
 
 	server.Restart()
-	testenv.Eventually(t, "the probe to get past the outage", func() bool {
-		status, body := send(http.MethodGet, "http://"+service.addr+"/ready")
-		if status == http.StatusOK {
-			t.Fatal("the service is ready without its data")
-		}
-		return strings.Contains(body, "lost the shop's data")
-	})
+	service.awaitReady()
+	service.awaitLog("lost the shop's data")
+	sell(4)
 }
 
 func TestASecondInstanceOnTheEmbeddedServerRepeatsNeitherMigrationNorReport(t *testing.T) {
