@@ -93,8 +93,8 @@ func TestRunTakesFewRoundTrips(t *testing.T) {
 
 	start(t, proxy.Addr(), "run", "--history", "1h", "job", "true").exits(0) // loads the scripts
 	for most, args := range map[int][]string{
-		4:  {"run", "--ttl", "1h", "job", "true"},
-		10: {"run", "--ttl", "1h", "--history", "1h", "job", "true"},
+		4: {"run", "--ttl", "1h", "job", "true"},
+		8: {"run", "--ttl", "1h", "--history", "1h", "job", "true"},
 	} {
 		sent := proxy.Record(nil)
 		if got := roundTrips(t, proxy.Addr(), args...); got < 2 || got > most {

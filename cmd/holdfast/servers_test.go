@@ -71,7 +71,7 @@ func TestClusterMayAnnounceAnAddressThatItsCertificateLacks(t *testing.T) {
 		testenv.Eventually(t, "the node to serve as "+ip, func() bool {
 			return strings.Contains(rdb.ClusterNodes(ctx).Val(), ip) && rdb.Del(ctx, "job").Err() == nil
 		})
-		return start(t, node.Addr(), "run", "--tls-ca", files.CA, "--tls-cert", files.Cert, "--tls-key", files.Key, "job", "true")
+		return start(t, node.Addr(), "run", "--recovery", "0", "--tls-ca", files.CA, "--tls-cert", files.Cert, "--tls-key", files.Key, "job", "true")
 	}
 	runWhenAnnouncedAs("127.0.0.1").exits(0)
 	runWhenAnnouncedAs("127.0.0.2").exits(0)

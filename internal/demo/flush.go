@@ -30,7 +30,7 @@ func (d *demo) flushedServer(_ context.Context, s stage) error {
 	d.sayf("%s holds the lock, and %s waits. The recovery window is %v here, and %v by default.", holder.name, rival.name, shortTTL, store.DefaultRecovery)
 
 	flushed := time.Now()
-	server.FlushAll()
+	server.Flush()
 	restored, err := holder.ask(order{Do: orderAwaitRestore}, reportHeld)
 	if err != nil {
 		return err
