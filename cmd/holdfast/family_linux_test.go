@@ -58,8 +58,8 @@ func running(pid int) bool {
 
 func TestEveryDescendantIsDeadBeforeARivalAcquiresButTheDaemonOfACommandThatEnds(t *testing.T) {
 	t.Parallel()
-	// The shell's other jobs share holdfast's session, and exec makes them its children.
-	const shell = `sleep 90 & echo sibling=$!; perl -e 'setpgrp; sleep 90' & echo job=$!; setsid sleep 90 & echo stranger=$!; exec holdfast run job "$@"`
+	// The shell's other jobs share holdfast's session, and exec makes them its children. One leaves its group late.
+	const shell = `sleep 90 & echo sibling=$!; perl -e 'select(undef, undef, undef, 0.01) until -e "child"; setpgrp; sleep 90' & echo job=$!; setsid sleep 90 & echo stranger=$!; exec holdfast run job "$@"`
 	const daemon = `setsid sh -c 'trap "" TERM; sleep 90 & echo worker=$!; echo daemon=$$; wait' & `
 	for name, end := range endings {
 		t.Run(name, func(t *testing.T) {

@@ -12,12 +12,12 @@ import (
 )
 
 // descendants returns this process's descendants within reach, by process
-// group, less the strangers' groups and what descends from them.
+// group, less the strangers and what descends from them.
 //
 // A search can miss a process that is born meanwhile. Yet it never finds nobody
 // while somebody lives: that one descends from a child of ours, which stays in
 // view, if only as a zombie, until we reap it.
-func descendants(within reach, strangers map[group]bool) (map[group][]target, error) {
+func descendants(within reach, strangers strangers) (map[group][]target, error) {
 	if childless() {
 		return nil, nil
 	}
@@ -47,6 +47,27 @@ func descendants(within reach, strangers map[group]bool) (map[group][]target, er
 		}
 	}
 	return targets, nil
+}
+
+// presentDescendants are those that we have now. If they cannot be found, they cannot be mistaken for family.
+func presentDescendants() strangers {
+	if childless() {
+		return strangers{}
+	}
+	present := strangers{groups: map[group]bool{}, started: map[int]uint64{}}
+	table, _ := processes(everySession)
+	for _, p := range table {
+		if table.descends(p, os.Getpid(), strangers{}) {
+			present.groups[p.group] = true
+			present.started[p.pid] = p.started
+		}
+	}
+	return present
+}
+
+func (s strangers) include(p proc) bool {
+	started, isKnown := s.started[p.pid]
+	return s.groups[p.group] || isKnown && started == p.started
 }
 
 func childless() bool {
@@ -84,8 +105,8 @@ func processes(within reach) (procTable, error) {
 	return table, err
 }
 
-func (t procTable) descends(p proc, ancestor int, strangers map[group]bool) bool {
-	for !strangers[p.group] {
+func (t procTable) descends(p proc, ancestor int, strangers strangers) bool {
+	for !strangers.include(p) {
 		if p.parent == ancestor {
 			return true
 		}

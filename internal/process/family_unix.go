@@ -32,7 +32,7 @@ const (
 type family struct {
 	group     group // the command's
 	reach     reach
-	strangers map[group]bool // of descendants that did not come from the command
+	strangers strangers
 
 	endedAt   time.Time          // when the command was reaped
 	status    syscall.WaitStatus // how it ended
@@ -117,15 +117,12 @@ func changedChildren(yield func(pid int, status syscall.WaitStatus) bool) {
 
 func hasEnded(status syscall.WaitStatus) bool { return status.Exited() || status.Signaled() }
 
-// presentGroups are those of the descendants that we have now. A program that
-// a shell has exec'ed inherits the shell's children, such as the tee of ">(tee log)".
-func presentGroups() map[group]bool {
-	byGroup, _ := descendants(everySession, nil) // if they cannot be found, they cannot be mistaken for family
-	groups := map[group]bool{}
-	for g := range byGroup {
-		groups[g] = true
-	}
-	return groups
+// strangers are descendants that did not come from the command. A program that a shell has exec'ed inherits the
+// shell's children, such as the tee of ">(tee log)".
+type strangers struct {
+	groups map[group]bool
+	// started has when each began, by its pid, since it may yet leave its group, as "setsid daemon &" is about to.
+	started map[int]uint64
 }
 
 // group is a process group, named by its leader.

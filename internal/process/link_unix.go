@@ -52,14 +52,14 @@ type link struct {
 	pid       int
 	spent     bool // its command has run
 	reaped    bool
-	strangers map[group]bool // of the descendants that we had before it
+	strangers strangers // the descendants that we had before it
 	socket    *os.File
 	orders    *gob.Encoder
 	reports   <-chan report // closed when the watchdog is dead
 }
 
 func startWatchdog(cmd Command) (*link, error) {
-	strangers := presentGroups()
+	strangers := presentDescendants()
 	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
 	if err != nil {
 		return nil, err

@@ -17,6 +17,9 @@ func executable() (string, error) { return os.Executable() }
 func adoptOrphans(bool) {}
 
 // descendants cannot be found here, so a family is one process group.
-func descendants(reach, map[group]bool) (map[group][]target, error) {
+func descendants(reach, strangers) (map[group][]target, error) {
 	return nil, errors.ErrUnsupported
 }
+
+// presentDescendants finds none, and so none can be mistaken for family either.
+func presentDescendants() strangers { return strangers{} }
