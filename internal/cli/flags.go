@@ -122,6 +122,7 @@ var contradictions = []struct {
 	{"token", []string{"max-waiters", "head-start"}, "a token's holder does not queue"},
 	{"token", []string{"or", "and"}, "a token is for one lock"},
 	{"token", []string{"once", "history"}, "a run is recorded by the holdfast that takes the lock"},
+	{"force", []string{"wait"}, "nothing shows when a holder has stopped once its lock is gone"},
 	{"foreign", []string{"fence", "owner"}, "a key that holdfast did not write has no fence and no owner"},
 	{"quorum", []string{"shared", "limit", "once", "history"}, "a quorum has plain exclusive locks only"},
 	{"quorum", []string{"max-waiters", "head-start"}, "a quorum has no queue"},

@@ -31,6 +31,7 @@ type revocationJSON struct {
 type revokeCommand struct {
 	connection
 	which         holdfast.Revocation
+	wait          duration
 	foreign, json bool
 }
 
@@ -39,15 +40,20 @@ func newRevoke() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "revoke [flags] NAME",
 		Short: "Take a lock from its holders",
-		Long: `Tell the holders to stop their work. The lock stays taken until they release it
-or it expires, so the next holder cannot overlap them. --force frees the lock
-now, while its holders may still be working. Nothing watches a lock from
-'holdfast acquire', so that stays taken until it is released, forced or expires.
+		Long: `Tell the holders to stop their work. A holder that is at work keeps the lock
+until it has stopped, however long that takes, so the next cannot overlap it.
+Nothing watches a lock from 'holdfast acquire', so that stays taken until it is
+released or expires.
+
+A holder that hangs takes --force, which frees the lock now. The next holder
+then works beside it, and only the fence keeps the old one's writes out.
 
 --fence and --owner choose among the holders, as 'holdfast status' shows them.
-The exit code is 1 if the lock is held and no holder matches. It is 69 while the
-server is recovering, since a holder may then be missing from it.`,
+The exit code is 1 if the lock is held and no holder matches, or if one is still
+there after --wait. It is 69 while the server is recovering, since a holder may
+then be missing from it.`,
 		Example: `  holdfast revoke nightly
+  holdfast revoke --wait 1m nightly          # and see that it has stopped
   holdfast revoke --owner web-2:913 encoders # one holder of several
   holdfast revoke --force nightly            # its holder is known to be dead
   holdfast revoke --force --foreign nightly  # a SETNX client left it behind`,
@@ -56,7 +62,8 @@ server is recovering, since a holder may then be missing from it.`,
 	}
 	cmd.Flags().Var(integer[int64]{&c.which.Fence, 1, math.MaxInt64}, "fence", "only the holder whose fence is `N`")
 	cmd.Flags().StringVar(&c.which.Owner, "owner", "", "only the holders with exactly this `label`")
-	cmd.Flags().BoolVar(&c.which.Force, "force", false, "free the lock now, even if that overlaps its holders")
+	cmd.Flags().VarP(&c.wait, "wait", "w", "wait at most this long for the holders to leave")
+	cmd.Flags().BoolVar(&c.which.Force, "force", false, "free the lock now, at the risk of two holders at work")
 	cmd.Flags().BoolVar(&c.foreign, "foreign", false, "with --force, also delete a string key that holdfast did not write")
 	cmd.Flags().BoolVar(&c.json, "json", false, "print JSON")
 	c.register(cmd)
@@ -103,8 +110,18 @@ func (c *revokeCommand) run(cmd *cobra.Command, args []string) error {
 	case !holders[0].Cooling:
 		did = didRevoke
 	}
+	if err := c.report(name, did, holders); err != nil || missed != nil {
+		return cmp.Or(err, missed)
+	}
+	if did == didRevoke && cmd.Flags().Changed("wait") {
+		return c.awaitLeaving(ctx, locks, name, holders)
+	}
+	return nil
+}
+
+func (c *revokeCommand) report(name, did string, holders []holdfast.Holder) error {
 	if c.json {
-		return cmp.Or(display.PrintJSON(revocationJSON{Name: display.Text(name), Action: did, Holders: display.AsJSON(holdfast.Status{Holders: holders}).Holders}), missed)
+		return display.PrintJSON(revocationJSON{Name: display.Text(name), Action: did, Holders: display.AsJSON(holdfast.Status{Holders: holders}).Holders})
 	}
 	if len(holders) == 0 {
 		fmt.Printf("%q is free: nothing to do\n", name)
@@ -114,12 +131,41 @@ func (c *revokeCommand) run(cmd *cobra.Command, args []string) error {
 	for _, holder := range holders {
 		fmt.Println(display.Escape(revocationText(did, name, holder)))
 	}
-	// A holder that runs a command lets go by itself, and --force would only overlap it. Nothing that is stored tells it
-	// from one that does not, except that the other is still there after an earlier revocation.
+	// Most holders let go by themselves, and --force would only overlap them. Nothing that is stored tells them from
+	// one that will not, except that the other is still there after an earlier revocation.
 	if did == didRevoke && slices.ContainsFunc(holders, func(h holdfast.Holder) bool { return h.Revoked }) {
-		fmt.Println("It was revoked before. Nothing watches a lock from 'holdfast acquire': once its work has stopped, --force frees it.")
+		fmt.Println("It was revoked before. " + forceAdvice)
 	}
-	return missed
+	return nil
+}
+
+const forceAdvice = "If its holder hangs, or is a 'holdfast acquire', --force frees it; work that still goes on then overlaps the next holder's."
+
+// awaitLeaving knows the holders by their fences, so that it does not wait for a successor.
+func (c *revokeCommand) awaitLeaving(ctx context.Context, locks *holdfast.Client, name string, revoked []holdfast.Holder) error {
+	isRevoked := map[int64]bool{}
+	for _, h := range revoked {
+		isRevoked[h.Fence] = true
+	}
+	patience := patience{began: time.Now(), limited: true, limit: time.Duration(c.wait)}
+	asking, cancel := patience.bound(ctx, maxOverrun)
+	defer cancel()
+	look := func() error {
+		status, err := locks.Status(asking, name)
+		if err != nil {
+			return err
+		}
+		staying := slices.DeleteFunc(status.Holders, func(h holdfast.Holder) bool { return !isRevoked[h.Fence] || h.Cooling })
+		switch {
+		case len(staying) > 0:
+			return exitWith(exitHeld, fmt.Errorf("after %v, %q is still held by %s", &c.wait, name, display.HoldersText(staying)), forceAdvice)
+		case status.Recovering > 0:
+			return exitWith(exitUnavailable, fmt.Errorf("cannot tell whether the holders of %q have left: %s", name, display.RecoveringText(status.Recovering)), "")
+		}
+		return nil
+	}
+	mayPass := func(err error) bool { return !errors.Is(err, holdfast.ErrRejected) }
+	return patience.persist(ctx, look, mayPass, func(error) {})
 }
 
 func missedHolders(name string, found int, left time.Duration) error {
@@ -149,7 +195,7 @@ func revocationText(did, name string, h holdfast.Holder) string {
 	case did == didNothing:
 		return fmt.Sprintf("%q has been released, and its minimum hold ends in %s: nothing to do without --force", name, display.LeftText(h))
 	case did == didRevoke:
-		return fmt.Sprintf("revoked %q from %s; it passes on when that holder lets go, or in %s at the latest", name, h.Owner, display.LeftText(h))
+		return fmt.Sprintf("revoked %q from %s; it passes on when that holder has stopped, or in %s if nothing renews it", name, h.Owner, display.LeftText(h))
 	case h.Foreign:
 		return fmt.Sprintf("freed %q by deleting a key that holdfast did not write", name)
 	case h.Cooling:
