@@ -427,3 +427,17 @@ func TestHolderThatMissedItsWindowDoesNotRestoreInThatOfItsSuccessor(t *testing.
 		w.must(successor.Renew(w.Context()))
 	})
 }
+
+// A marker that has been away shows no more than one that is missing.
+func TestDatabaseThatIsSwappedAwayAndBackGetsAWindow(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		lease := w.hold(w.newHost(), "job", holdfast.WithTTL(ttl))
+		w.servers[0].Swap(0, spareDB)
+		w.pass(ttl + time.Second) // the lease is renewed in one database, and its key runs out in the other
+		w.servers[0].Swap(0, spareDB)
+		rival := w.acquire(w.newHost(), "job")
+		w.pass(2 * window)
+		w.must(lease.Release(w.Context()))
+		w.wantGrantedAfter(rival, w.now())
+	})
+}
