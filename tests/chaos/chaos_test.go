@@ -23,19 +23,22 @@ import (
 )
 
 var (
-	duration = flag.Duration("chaos.for", 0, "inject faults into each topology for this long, not just until each has struck once")
-	recovery = flag.Bool("chaos.recovery", true, "false takes the option away from the topologies with recovery, to show what it prevents")
+	duration = flag.Duration("chaos.for", 0, "inject faults into each topology for this long, and not until each has struck once")
+	recovery = flag.Bool("chaos.recovery", true, "false turns recovery off, to show what it prevents")
 	batch    = flag.Int("chaos.batch", 6, "how many mostly free names a worker takes at once; more give more grants")
 	seed     = flag.Uint64("chaos.seed", rand.Uint64(), "seed of the schedule")
 )
 
 const workers = 3
 
-// ttl is also the recovery window, and the unit of the faults' lengths.
+// ttl is also the recovery window, and the unit of the faults' lengths. At 20 s the clients are given neither.
 var ttl time.Duration
 
+// pace is the unit of the jobs' lengths, and of the pauses between faults.
+func pace() time.Duration { return min(ttl, 5*time.Second) }
+
 func TestMain(m *testing.M) {
-	flag.DurationVar(&ttl, "chaos.ttl", time.Second, "TTL of the locks")
+	flag.DurationVar(&ttl, "chaos.ttl", time.Second, "TTL of the locks and the recovery window; 20s leaves both to their defaults")
 	logging.Disable()
 	config, isWorker := os.LookupEnv(workerVariable)
 	if !isWorker {
@@ -59,7 +62,7 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 			t.Parallel()
 			t.Logf("repeat with -chaos.seed %d -chaos.for %v", *seed, *duration)
 			d := topology.deploy(t)
-			if topology.recovery && *recovery {
+			if *recovery && !strings.HasSuffix(topology.name, "without recovery") {
 				d = d.withRecovery()
 			}
 			r := newRun(t, d, newDice(*seed, uint64(i)))
@@ -91,6 +94,7 @@ func newRun(t *testing.T, d deployment, dice dice) *run {
 	storeAddr := testenv.NewServer(t).Addr()
 	r := &run{deployment: d, t: t, dice: dice, history: newHistory(), store: openStore(storeAddr)}
 	t.Cleanup(func() { r.store.rdb.Close() })
+	ok(t, r.store.rdb.FlushAll(t.Context()).Err()) // of its markers
 	for _, server := range d.servers {
 		r.inspectors = append(r.inspectors, server.Client())
 	}
@@ -116,9 +120,11 @@ func (r *run) injectFaults() {
 			faults = faults[i*len(faults)/workers : (i+1)*len(faults)/workers]
 		}
 		wg.Go(func() {
-			rest := func() { time.Sleep(d.upTo(ttl)) }
+			rest := func() { time.Sleep(d.upTo(pace())) }
 			play(faults, d, r.history, rest, serversDone.Load)
-			m.repeatUntilStruck(faults, d)
+			if *duration == 0 {
+				m.repeatUntilStruck(faults, d)
+			}
 		})
 	}
 	play(r.faults, r.dice, r.history, r.inspectKeys, func() bool { return time.Now().After(end) })
@@ -146,9 +152,9 @@ func (r *run) awaitProgress(when string, jobs []job) {
 	}
 }
 
-// longLived matches the keys that are meant to outlast a lease: the last fence, the server's start, Once's
+// longLived matches the keys that are meant to outlast a lease: the last fence, the marker, Once's
 // record and the data of the transfers.
-var longLived = regexp.MustCompile(`^:~hf:(fence|started)|^once:~hf:|:accounts$`)
+var longLived = regexp.MustCompile(`:~hf:(fence|marker)|^once:~hf:|:accounts$`)
 
 var barKeys = regexp.MustCompile(`:~hf:(places|requests|ended)`)
 
@@ -223,5 +229,5 @@ func (r *run) logFigures(writes int) {
 	}
 	r.t.Log(strings.Join(tally, ", "))
 	kept, tested := r.history.survivors(holds)
-	r.t.Logf("%d of %d live holders kept their lease through a restart or failover", kept, tested)
+	r.t.Logf("%d of %d live holders kept their lease through a restart, a failover or a loss of keys", kept, tested)
 }

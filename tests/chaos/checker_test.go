@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/anishathalye/porcupine"
@@ -189,8 +190,10 @@ func checkOnce(holds []hold, faults []episode) (found []violation) {
 
 // checkTTLs passes over keys that the server will not talk about, such as those of a cluster's replica.
 func checkTTLs(ctx context.Context, server *redis.Client) (found []violation) {
+	canEvict := server.ConfigGet(ctx, "maxmemory-policy").Val()["maxmemory-policy"] != "noeviction"
 	for _, key := range server.Keys(ctx, "*").Val() {
-		if server.PTTL(ctx, key).Val() == -1 {
+		isExempt := canEvict && strings.Contains(key, ":~hf:marker:")
+		if !isExempt && server.PTTL(ctx, key).Val() == -1 {
 			found = append(found, violation{keyWithoutTTL, fmt.Sprintf("%q on %v", key, server), now()})
 		}
 	}

@@ -16,6 +16,8 @@ type fault struct {
 	name   string
 	damage damage
 	victim string
+	// beginsWindow says that the server grants nothing for a while afterwards.
+	beginsWindow bool
 	// prepare, if set, begins the time that the server will forget.
 	prepare, inject func(dice)
 	strikes         *testenv.Tally // of a fault on links
@@ -23,16 +25,17 @@ type fault struct {
 
 func (f fault) hasStruck() bool { return f.strikes == nil || len(f.strikes.Missed()) == 0 }
 
-// play injects the faults one at a time in shuffled rounds, until each has had a turn and enough says so.
+// play injects the faults one at a time in shuffled rounds, until enough says so. Unless the run has a set length,
+// each has a turn first.
 func play(faults []fault, d dice, h *history, after func(), enough func() bool) {
 	faults = slices.Clone(faults)
 	for round := 0; ; round++ {
 		d.Shuffle(len(faults), func(i, j int) { faults[i], faults[j] = faults[j], faults[i] })
 		for _, f := range faults {
-			if round > 0 && enough() {
+			if (round > 0 || *duration > 0) && enough() {
 				return
 			}
-			time.Sleep(ttl/4 + d.upTo(ttl/2))
+			time.Sleep(pace()/4 + d.upTo(pace()/2))
 			e := episode{fault: f.name, victim: f.victim, damage: f.damage, begin: now()}
 			if f.prepare != nil {
 				f.prepare(d)
@@ -40,6 +43,9 @@ func play(faults []fault, d dice, h *history, after func(), enough func() bool) 
 			e.struck = now()
 			f.inject(d)
 			h.addEpisode(e)
+			if f.beginsWindow && d.IntN(3) > 0 {
+				time.Sleep(ttl) // or a server would be recovering for most of the run
+			}
 			after()
 		}
 	}

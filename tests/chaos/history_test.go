@@ -6,8 +6,8 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -172,11 +172,13 @@ func (h *history) holds() []hold {
 	return holds
 }
 
-// survivors counts the long holds that were going on when a server went, and whose worker was not stopped or cut
-// off about then.
+var serverLoss = regexp.MustCompile(`^(restart|fail over|flush data|swap|evict)`)
+
+// survivors counts the long holds that were going on when a server or its keys went, and whose worker was not
+// stopped or cut off about then.
 func (h *history) survivors(holds []hold) (kept, tested int) {
 	for _, e := range h.faults {
-		if !strings.HasPrefix(e.fault, "restart") && !strings.HasPrefix(e.fault, "fail over") {
+		if !serverLoss.MatchString(e.fault) {
 			continue
 		}
 		for _, held := range holds {

@@ -117,7 +117,7 @@ func (r *runner) acquire(ctx context.Context, h hold) error {
 
 // doImpatiently often gives up while a request or a hand-off is under way.
 func (r *runner) doImpatiently(ctx context.Context, h hold) error {
-	ctx, cancel := context.WithTimeout(ctx, r.upTo(pick(r.dice, 2*time.Millisecond, 20*time.Millisecond, ttl)))
+	ctx, cancel := context.WithTimeout(ctx, r.upTo(pick(r.dice, 2*time.Millisecond, 20*time.Millisecond, pace())))
 	defer cancel()
 	return r.do(ctx, h, pick(r.dice, "a", "c"), r.briefly())
 }
@@ -164,8 +164,8 @@ func (r *runner) doAny(ctx context.Context, h hold) error {
 // outlastTTL makes holders renew and waiters keep their places.
 func (r *runner) outlastTTL(ctx context.Context, h hold) error {
 	h.Mode = r.anyMode()
-	defer time.Sleep(ttl / 4) // a quorum has no queue to make the workers take turns
-	return r.do(ctx, h, "slow", r.upTo(3*ttl/2))
+	defer time.Sleep(pace() / 4) // a quorum has no queue to make the workers take turns
+	return r.do(ctx, h, "slow", r.upTo(3*pace()/2))
 }
 
 // A post is a lock that one worker guards nearly all the time and the others keep trying to snatch,
@@ -174,8 +174,8 @@ func post(worker int) string { return fmt.Sprint("post", worker%workers) }
 
 func (r *runner) guard(ctx context.Context, h hold) error {
 	h.Mode = r.anyMode()
-	defer time.Sleep(ttl / 5)
-	return r.do(ctx, h, post(r.worker), 2*ttl+r.upTo(2*ttl))
+	defer time.Sleep(pace() / 5)
+	return r.do(ctx, h, post(r.worker), 2*pace()+r.upTo(2*pace()))
 }
 
 func (r *runner) snatch(ctx context.Context, h hold) error {
@@ -189,7 +189,7 @@ func (r *runner) mixModes(ctx context.Context, h hold) error {
 
 func (r *runner) takePermits(ctx context.Context, h hold) error {
 	h.Mode = holdfast.ModeSemaphore
-	return r.do(ctx, h, "pool", 10*r.briefly(), holdfast.WithHeadStart(r.upTo(ttl/10)), holdfast.WithMaxWaiters(2+r.IntN(3)))
+	return r.do(ctx, h, "pool", 10*r.briefly(), holdfast.WithHeadStart(r.upTo(pace()/10)), holdfast.WithMaxWaiters(2+r.IntN(3)))
 }
 
 // passToken has another client release the lock, and leaves the first handle to find out.
@@ -207,7 +207,7 @@ func (r *runner) passToken(ctx context.Context, h hold) error {
 	}
 	select {
 	case <-l.Context().Done():
-	case <-time.After(2 * ttl):
+	case <-time.After(2 * pace()):
 	case <-ctx.Done():
 	}
 	return l.Release(ctx)
@@ -224,9 +224,9 @@ func (r *runner) readNested(ctx context.Context, h hold) error {
 }
 
 func (r *runner) lead(ctx context.Context, h hold) error {
-	defer time.Sleep(ttl / 4)
+	defer time.Sleep(pace() / 4)
 	return r.locks.Lead(ctx, "leader", func(_ context.Context, l *holdfast.Lease) error {
-		r.use(h, l, workFor(r.upTo(ttl)))
+		r.use(h, l, workFor(r.upTo(pace())))
 		return nil
 	})
 }

@@ -19,30 +19,25 @@ type deployment struct {
 }
 
 var topologies = []struct {
-	name     string
-	deploy   func(*testing.T) deployment
-	recovery bool
+	name   string
+	deploy func(*testing.T) deployment
 }{
-	{"cluster with replicas and recovery", deployReplicatedCluster, true},
-	{"cluster with replicas", deployReplicatedCluster, false},
-	{"cluster with recovery", deployCluster, true},
-	{"cluster", deployCluster, false},
-	{"sentinel with replicas and recovery", deployReplicatedSentinel, true},
-	{"sentinel with replicas", deployReplicatedSentinel, false},
-	{"sentinel with recovery", deploySentinel, true},
-	{"sentinel", deploySentinel, false},
-	{"quorum with recovery", deployQuorum, true},
-	{"quorum", deployQuorum, false},
-	{"server with recovery", deployServer, true},
-	{"server", deployServer, false},
-	{"persistent server with recovery", deployTornServer, true},
-	{"persistent server", deployPersistentServer, false},
+	{"cluster with replicas", deployReplicatedCluster},
+	{"cluster", deployCluster},
+	{"sentinel with replicas", deployReplicatedSentinel},
+	{"sentinel", deploySentinel},
+	{"quorum", deployQuorum},
+	{"cache", deployCache},
+	{"server", deployServer},
+	{"persistent server", deployTornServer},
+	{"persistent server without recovery", deployPersistentServer},
 }
 
 // withRecovery takes away every excuse for an overlap.
 func (d deployment) withRecovery() deployment {
 	d.Recovery = true
 	for i := range d.faults {
+		d.faults[i].beginsWindow = d.faults[i].damage == losesLocks
 		d.faults[i].damage = min(d.faults[i].damage, losesReleases)
 	}
 	return d
@@ -79,7 +74,8 @@ func deploySingle(t *testing.T, server *testenv.Server, restarts ...fault) deplo
 func deployServer(t *testing.T) deployment {
 	server := testenv.NewServer(t)
 	rdb := server.Client()
-	return deploySingle(t, server,
+	only := func(dice) *testenv.Server { return server }
+	return deploySingle(t, server, flushData(t, only), swapDatabases(t, server), swapAndBack(t, server),
 		fault{name: "restart empty", damage: losesLocks, inject: func(dice) { server.Restart() }},
 		fault{name: "restart empty twice", damage: losesLocks, inject: func(d dice) {
 			server.Restart()
@@ -94,6 +90,15 @@ func deployServer(t *testing.T) deployment {
 			},
 			inject: func(dice) { server.RestartWith(func() {}) },
 		})
+}
+
+func deployCache(t *testing.T) deployment {
+	server := testenv.NewServer(t, evicting...)
+	var faults []fault
+	for _, policy := range evictionPolicies {
+		faults = append(faults, evict(t, policy, func(dice) *testenv.Server { return server }))
+	}
+	return deploySingle(t, server, faults...)
 }
 
 func restartWithData(server *testenv.Server) fault {
@@ -185,7 +190,8 @@ func deploySentinel(t *testing.T) deployment {
 		primary = s.Primary()
 		return primary, s.Servers[1-slices.Index(s.Servers, primary)]
 	})
-	return newDeployment(t, clientConfig{Kind: sentinelClient, Addrs: s.Addrs()}, s.Servers, failover)
+	return newDeployment(t, clientConfig{Kind: sentinelClient, Addrs: s.Addrs()}, s.Servers, failover,
+		flushData(t, func(dice) *testenv.Server { return s.Primary() }))
 }
 
 func deployReplicatedSentinel(t *testing.T) deployment {
@@ -209,12 +215,26 @@ func reshard(c *testenv.Cluster) fault {
 
 func deployCluster(t *testing.T) deployment {
 	// A node that is frozen, or slow, must not be replaced while it lives.
-	c := testenv.NewReplicatedCluster(t, "--cluster-replica-no-failover", "yes")
+	c := testenv.NewReplicatedCluster(t, append([]string{"--cluster-replica-no-failover", "yes"}, evicting...)...)
+	busy := func(d dice) *testenv.Server { return c.NodeFor(pick(d, contended...)) }
 	failover := loseLaggingPrimary(c, func(d dice) (primary, replica *testenv.Server) {
-		primary = c.NodeFor(pick(d, contended...))
+		primary = busy(d)
 		return primary, c.Partner(primary)
 	})
-	return newDeployment(t, clientConfig{Kind: clusterClient, Addrs: c.Addrs()}, c.Nodes, failover, reshard(c), freezeOne(c.Nodes, 2*ttl))
+	return newDeployment(t, clientConfig{Kind: clusterClient, Addrs: c.Addrs()}, c.Nodes, failover, reshard(c), freezeOne(c.Nodes, 2*ttl),
+		apartFromResharding(flushData(t, busy)), apartFromResharding(evict(t, "volatile-ttl", busy)))
+}
+
+// apartFromResharding keeps a loss clear of two limits: a lock whose slot has just moved is not yet listed on its new
+// node, and a slot that leaves a node in a window leaves the window behind.
+func apartFromResharding(loss fault) fault {
+	inject := loss.inject
+	loss.prepare = func(dice) { time.Sleep(ttl) }
+	loss.inject = func(d dice) {
+		inject(d)
+		time.Sleep(ttl)
+	}
+	return loss
 }
 
 func deployReplicatedCluster(t *testing.T) deployment {
@@ -225,12 +245,14 @@ func deployReplicatedCluster(t *testing.T) deployment {
 }
 
 func deployQuorum(t *testing.T) deployment {
-	durable, volatile := testenv.NewServer(t, persistent...), []*testenv.Server{testenv.NewServer(t), testenv.NewServer(t)}
+	durable, volatile := testenv.NewServer(t, persistent...), []*testenv.Server{testenv.NewServer(t, evicting...), testenv.NewServer(t)}
 	servers := append([]*testenv.Server{durable}, volatile...)
 	config := clientConfig{Kind: quorumClient, Addrs: []string{durable.Addr(), volatile[0].Addr(), volatile[1].Addr()}}
 	return newDeployment(t, config, servers,
 		freezeOne(servers, 2*ttl),
 		restartWithData(durable),
+		flushData(t, func(d dice) *testenv.Server { return pick(d, servers...) }),
+		evict(t, "volatile-lru", func(dice) *testenv.Server { return volatile[0] }),
 		fault{name: "restart empty", damage: losesLocks, inject: func(d dice) { pick(d, volatile...).Restart() }},
 		fault{name: "restart empty after a TTL", inject: func(d dice) {
 			server := pick(d, volatile...)

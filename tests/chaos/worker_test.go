@@ -21,6 +21,9 @@ import (
 // workerVariable holds a workerConfig as JSON, and turns the test binary into that worker.
 const workerVariable = "HOLDFAST_CHAOS_WORKER"
 
+// defaultTTL is also the default recovery window.
+const defaultTTL = 20 * time.Second
+
 type clientKind int
 
 const (
@@ -89,9 +92,12 @@ func runWorker(configJSON string) error {
 // connect leaves go-redis's options at their defaults, but for the route to the servers and the
 // protocol, in which the workers differ.
 func (c workerConfig) connect(opts ...holdfast.ClientOption) (*holdfast.Client, redis.UniversalClient, error) {
-	opts = append(opts, holdfast.WithTTL(ttl), holdfast.WithReplicas(c.Replicas))
-	if c.Recovery {
-		opts = append(opts, holdfast.WithRecovery(ttl))
+	opts = append(opts, holdfast.WithReplicas(c.Replicas))
+	switch {
+	case !c.Recovery:
+		opts = append(opts, holdfast.WithTTL(ttl), holdfast.WithRecovery(0))
+	case ttl != defaultTTL:
+		opts = append(opts, holdfast.WithTTL(ttl), holdfast.WithRecovery(ttl))
 	}
 	options := redis.UniversalOptions{Addrs: c.Addrs, Dialer: c.dial, Protocol: 3 - c.Worker%2, IsClusterMode: c.Kind == clusterClient}
 	if c.Kind == sentinelClient {
