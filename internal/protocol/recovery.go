@@ -143,13 +143,15 @@ func (s *Server) vouch(request transport.Request, result transport.Result) trans
 	if key == "" {
 		key, seen = s.markerStem+view.firstNumber(), "first"
 	}
-	look := s.transport.Do(vouched{s.queryOn(key, windowScript, nil), s, seen})
+	looking := vouched{s.queryOn(key, windowScript, nil), s, seen}
+	look := s.awaitWitness(looking, s.transport.Do(looking))
 	if look.Fault != nil || len(look.Reply) != 1 {
 		fault := *cmp.Or(look.Fault, unexpected(look.Reply))
 		fault.Fate = store.Answered // the request was, whatever became of the look
 		return transport.Result{Fault: &fault, Repeated: result.Repeated, Ended: result.Ended}
 	}
-	return s.resend(vouched{request, s, look.Reply[0]}, result)
+	request = vouched{request, s, look.Reply[0]}
+	return s.awaitWitness(request, s.resend(request, result))
 }
 
 // A vouched request tells its script what the client has found out about the marker. It is never merged.

@@ -62,8 +62,8 @@ func assemble(name string) string {
 
 func library(name string) string {
 	// No script uses all of a library, and a library's parameters may be named as a script's arguments are.
-	const notForLibraries = "211 231 431"
-	return "-- luacheck: push ignore " + notForLibraries + "\n" + readLua("lib/"+name) + "-- luacheck: pop\n"
+	const notForLibraries = "211 231 431 432"
+	return "-- luacheck: push ignore " + notForLibraries + "\n" + assemble("lib/"+name) + "-- luacheck: pop\n"
 }
 
 func readLua(name string) string {

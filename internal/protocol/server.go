@@ -39,6 +39,7 @@ type Config struct {
 // Server is a [store.Store].
 type Server struct {
 	Config
+	rdb                redis.UniversalClient
 	transport          *transport.Transport
 	opaque             bool
 	fence              string
@@ -50,11 +51,12 @@ type Server struct {
 	lastTerms  atomic.Pointer[termsText]
 	contended  contendedNames
 	idleCalls  sync.Pool // of *firstCall
+	keepers    keepers
 }
 
 // NewServer returns the locks on rdb. It does no I/O.
 func NewServer(rdb redis.UniversalClient, config Config) (*Server, error) {
-	s := &Server{Config: config, opaque: transport.Opaque(rdb), fence: config.Prefix + Reserved + "fence"}
+	s := &Server{Config: config, rdb: rdb, opaque: transport.Opaque(rdb), fence: config.Prefix + Reserved + "fence"}
 	var err error
 	s.transport, err = transport.New(rdb, config.Prefix+Reserved, s.merge, config.Tasks)
 	if err != nil {
@@ -85,7 +87,10 @@ func (s *Server) TakeConnection(ctx context.Context, key string) (giveBack func(
 }
 
 // Close is part of [store.Store].
-func (s *Server) Close() { s.transport.Close() }
+func (s *Server) Close() {
+	s.transport.Close()
+	s.keepers.close()
+}
 
 // do sends a request, and waits for its final result.
 func (s *Server) do(request transport.Request) transport.Result {
@@ -100,6 +105,7 @@ func isUsual(result transport.Result) bool {
 // followUp does whatever a request's first result calls for, and returns the final one. It blocks.
 func (s *Server) followUp(request transport.Request, result transport.Result) transport.Result {
 	for {
+		result = s.awaitWitness(request, result)
 		if slices.Equal(result.Reply, replyUnmarked) { // also if replicas have not confirmed it
 			result = s.vouch(request, result)
 		}

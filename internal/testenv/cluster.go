@@ -30,21 +30,21 @@ func NewCluster(t T, args ...string) *Cluster {
 // NewClusterOf is NewCluster with another number of primaries.
 func NewClusterOf(t T, shards int, args ...string) *Cluster {
 	t.Helper()
-	return newCluster(t, shards, shards, args)
+	return newCluster(t, shards, shards, args, NewServer)
 }
 
 // NewReplicatedCluster starts three primaries with a replica each. A replica takes over by itself
 // some seconds after its primary is killed or frozen.
 func NewReplicatedCluster(t T, args ...string) *Cluster {
 	t.Helper()
-	return newCluster(t, 3, 6, append([]string{"--cluster-node-timeout", "3000"}, args...))
+	return newCluster(t, 3, 6, append([]string{"--cluster-node-timeout", "3000"}, args...), NewServer)
 }
 
-func newCluster(t T, shards, nodes int, args []string) *Cluster {
+func newCluster(t T, shards, nodes int, args []string, start func(T, ...string) *Server) *Cluster {
 	t.Helper()
 	c := &Cluster{t: t, shards: shards}
 	for i := range nodes {
-		node := NewServer(t, append([]string{
+		node := start(t, append([]string{
 			"--cluster-enabled", "yes", "--cluster-require-full-coverage", "no", "--cluster-allow-replica-migration", "no",
 		}, args...)...)
 		node.mustDo("cluster", "set-config-epoch", i+1)
@@ -56,7 +56,7 @@ func newCluster(t T, shards, nodes int, args []string) *Cluster {
 			node.mustDo(addSlots...)
 		}
 		for _, peer := range c.Nodes {
-			node.mustDo("cluster", "meet", loopback, peer.port)
+			node.mustDo("cluster", "meet", loopback, peer.announced)
 		}
 		c.Nodes = append(c.Nodes, node)
 	}
@@ -124,7 +124,7 @@ func (c *Cluster) NodeFor(key string) *Server {
 		ranges, _ := node.do(time.Second, "cluster", "slots").Slice()
 		return slices.ContainsFunc(ranges, func(entry any) bool {
 			fields := entry.([]any) // first slot, last slot, then [host, port, ...] of the primary
-			return fields[0].(int64) <= slot && slot <= fields[1].(int64) && fields[2].([]any)[1] == int64(node.port)
+			return fields[0].(int64) <= slot && slot <= fields[1].(int64) && fields[2].([]any)[1] == int64(node.announced)
 		})
 	})
 }

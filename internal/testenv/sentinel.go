@@ -24,18 +24,24 @@ type Sentinel struct {
 // NewSentinel starts a primary with that many replicas, all with args, and the Sentinels.
 func NewSentinel(t T, replicas int, args ...string) *Sentinel {
 	t.Helper()
-	primary := NewServer(t, args...)
+	return newSentinel(t, replicas, func(config string) *Server { return prepareServer(t).launch(config, args) })
+}
+
+func newSentinel(t T, replicas int, start func(config string) *Server) *Sentinel {
+	t.Helper()
+	primary := start("")
 	s := &Sentinel{t: t, Servers: []*Server{primary}, sentinels: []*Server{prepareServer(t), prepareServer(t), prepareServer(t)}}
 	config := fmt.Sprintf(`sentinel monitor %[1]s %s %d 2
 sentinel down-after-milliseconds %[1]s 30000
 sentinel failover-timeout %[1]s 3000
-`, SentinelMaster, loopback, primary.port)
+`, SentinelMaster, loopback, primary.announced)
 
 	// Naming the replicas and peers spares the seconds that discovery takes.
 	for range replicas {
-		replica := primary.NewReplica(args...)
+		replica := start(primary.replicaConfig())
+		replica.awaitSync(primary)
 		s.Servers = append(s.Servers, replica)
-		config += fmt.Sprintf("sentinel known-replica %s %s %d\n", SentinelMaster, loopback, replica.port)
+		config += fmt.Sprintf("sentinel known-replica %s %s %d\n", SentinelMaster, loopback, replica.announced)
 	}
 	for _, sentinel := range s.sentinels {
 		own := config + fmt.Sprintf("sentinel myid %040d\n", sentinel.port)
@@ -51,6 +57,24 @@ sentinel failover-timeout %[1]s 3000
 
 // Addrs are the Sentinels' addresses.
 func (s *Sentinel) Addrs() []string { return addrsOf(s.sentinels) }
+
+// Watchers are the Sentinels themselves.
+func (s *Sentinel) Watchers() []*Server { return s.sentinels }
+
+// AwaitElection has the Sentinels give up soon on old, which they cannot reach, and returns the primary that they elect.
+func (s *Sentinel) AwaitElection(old *Server) *Server {
+	s.t.Helper()
+	setPatience := func(ms int) {
+		for _, sentinel := range s.sentinels {
+			sentinel.mustDo("sentinel", "set", SentinelMaster, "down-after-milliseconds", ms)
+		}
+	}
+	setPatience(1500)
+	defer setPatience(30000)
+	return await(s.t, "a Sentinel election", s.Servers, func(server *Server) bool {
+		return server != old && s.named(server) && server.isPrimary()
+	})
+}
 
 func addrsOf(servers []*Server) []string {
 	var addrs []string
@@ -84,7 +108,7 @@ func await(t T, what string, servers []*Server, cond func(*Server) bool) *Server
 
 func (s *Sentinel) named(server *Server) bool {
 	return !slices.ContainsFunc(s.sentinels, func(sentinel *Server) bool {
-		return !sentinel.says(fmt.Sprint(server.port), "sentinel", "get-master-addr-by-name", SentinelMaster)
+		return !sentinel.says(fmt.Sprint(server.announced), "sentinel", "get-master-addr-by-name", SentinelMaster)
 	})
 }
 

@@ -22,12 +22,14 @@ var readyLine = regexp.MustCompile(`Ready to accept connections|Sentinel ID is`)
 // Server is a real server process. It keeps its address across restarts.
 // Kill and Restart must not run concurrently with its other methods.
 type Server struct {
-	t       T
-	dir     string
-	port    int
-	args    []string
-	options redis.Options
-	process *process
+	t    T
+	dir  string
+	port int
+	// announced is the port by which its peers know it: see [Network].
+	announced int
+	args      []string
+	options   redis.Options
+	process   *process
 }
 
 // NewServer starts a server with no persistence, which is empty but for what [Server.Age] writes. The args are further
@@ -56,7 +58,7 @@ func NewUnixServer(t T, args ...string) *Server {
 func prepareServer(t T) *Server {
 	t.Helper()
 	port := reservePort(t)
-	return &Server{t: t, dir: tempDir(t), port: port, options: redis.Options{Addr: addrOf(port)}}
+	return &Server{t: t, dir: tempDir(t), port: port, announced: port, options: redis.Options{Addr: addrOf(port)}}
 }
 
 // tempDir is short enough to hold a unix socket, which testing's TempDir is not.
@@ -108,6 +110,9 @@ func (s *Server) start() {
 
 // Addr is host:port, or the socket's path for [NewUnixServer].
 func (s *Server) Addr() string { return s.options.Addr }
+
+// AnnouncedAddr is the address that Sentinels or a cluster give for the server.
+func (s *Server) AnnouncedAddr() string { return addrOf(s.announced) }
 
 // PID is the id of the current server process.
 func (s *Server) PID() int { return s.process.Pid }
@@ -177,10 +182,13 @@ func (s *Server) Thaw() {
 // NewReplica starts a replica of a plain TCP server and waits until WAIT counts it.
 func (s *Server) NewReplica(args ...string) *Server {
 	s.t.Helper()
-	config := fmt.Sprintf("replicaof %s %d\nmasterauth %q\n", loopback, s.port, s.options.Password)
-	replica := prepareServer(s.t).launch(config, args)
+	replica := prepareServer(s.t).launch(s.replicaConfig(), args)
 	replica.awaitSync(s)
 	return replica
+}
+
+func (s *Server) replicaConfig() string {
+	return fmt.Sprintf("replicaof %s %d\nmasterauth %q\n", loopback, s.announced, s.options.Password)
 }
 
 // CutReplication keeps writes from a replica. Freezing it would leave them in its socket.
@@ -200,7 +208,7 @@ func (s *Server) Promote() {
 // Follow makes the server a replica of primary and waits until it is in sync.
 func (s *Server) Follow(primary *Server) {
 	s.t.Helper()
-	s.mustDo("replicaof", loopback, primary.port)
+	s.mustDo("replicaof", loopback, primary.announced)
 	s.awaitSync(primary)
 }
 
@@ -211,7 +219,7 @@ func (s *Server) awaitSync(primary *Server) {
 
 func (s *Server) syncedWith(primary *Server) bool {
 	return s.says("master_link_status:up", "info", "replication") &&
-		primary.says(fmt.Sprintf("port=%d,state=online", s.port), "info", "replication")
+		primary.says(fmt.Sprintf("port=%d,state=online", s.announced), "info", "replication")
 }
 
 func (s *Server) isPrimary() bool { return s.says("role:master", "info", "replication") }

@@ -17,11 +17,25 @@ local function copies_are_due(record)
   return math.floor(now_ms() / DAY_MS) ~= math.floor(record.checked / DAY_MS) or last and not read_copy(last)
 end
 
+-- A primary that can be replaced needs a witness. lib/witness.lua keeps that in the record's only field with a comma.
+local function is_trusted(record)
+  local trusted_until = string.find(record.rest, ',', 1, true) and string.match(record.rest, '(%d+),')
+  return not trusted_until or now_ms() < trusted_until + 0
+end
+
+local function needs_first_witness(record, replication)
+  if not string.find(replication, 'state=online', 1, true) or string.find(record.rest, ',', 1, true) then
+    return false
+  end
+  local sentinels = redis.pcall('PUBSUB', 'NUMSUB', '__sentinel__:hello')[2] or 0
+  return sentinels > 0 or string.find(read_info('cluster'), 'cluster_enabled:1', 1, true)
+end
+
 -- Looks at what changes without a new replication id, and notes when it has.
 local function passes_recheck(record, reads_only)
   local now = now_ms()
   local can_evict = not string.find(read_info('memory'), 'maxmemory_policy:noeviction', 1, true)
-  local swaps, evicted = string.match(record.rest, '(%S+) (%S+)$')
+  local swaps, evicted = string.match(record.rest, '^%S+ %S+ %S+ (%S+) (%S+)')
   if can_evict ~= (record.listing ~= nil)
     or swaps ~= (string.match(read_info('commandstats'), 'cmdstat_swapdb:calls=(%d+)') or '0')
     or not can_evict and evicted ~= (string.match(read_info('stats'), '\nevicted_keys:(%d+)') or '-')
@@ -56,7 +70,8 @@ local function check_server(reads_only)
     local fits = is_settled and string.find(replication, 'replid:' .. record.primary, 1, true)
       and string.find(replication, 'role:master', 1, true)
     if fits then
-      since = (is_recent or passes_recheck(record, reads_only)) and record.since
+      local holds = is_recent or not needs_first_witness(record, replication) and passes_recheck(record, reads_only)
+      since = holds and is_trusted(record) and record.since
     elseif replication ~= '' then
       since = nil
     elseif type(reply) == 'table' and string.find(reply.err or '', 'section (replication) is not', 1, true) then

@@ -9,7 +9,8 @@
 
 -- Works the window out from INFO and from what is left of the marker, and stores the marker anew.
 -- Returns since when the server is known to have kept its data, or nothing if the client has to look at another marker.
-local function review(replication, reads_only)
+-- `keeper` is given by witness.lua only.
+local function review(replication, reads_only, keeper)
   local now, window = now_ms(), window_ms + 0
 
   -- What the server says of itself. It has '-' for what it does not tell.
@@ -179,6 +180,15 @@ local function review(replication, reads_only)
   end
   list = listing and key_of_copy(home)
 
+  -- A server without a backlog has had no replica for an hour. A slot's own marker would have no keeper.
+  local witnesses = {}
+  if field('replication', 'repl_backlog_active:') == '1' and (home ~= DECLARED or numbers == ',') then
+--include witness
+    witnesses = hear_witnesses(record, primary, replication, field('cluster', 'cluster_enabled:') == '1', keeper)
+    local is_promoted = since == now and former ~= '-' and not (record and record.primary == primary)
+    since = since + (is_promoted and witnesses.overrun or 0)
+  end
+
   local function store(number, text, keeps_list)
     local key = key_of_copy(number)
     if keeps_list and redis.call('PTTL', key) < 0 then
@@ -197,7 +207,7 @@ local function review(replication, reads_only)
     return since
   end
   local text = table.concat({primary, digits(since), digits(now), listing and digits(listing) or '-', home,
-    run, former, orders, digits(swaps), evicted}, ' ')
+    run, former, orders, digits(swaps), evicted, witnesses.field}, ' ')
   -- After a write that allocates nothing a full server lets the script go on, and even grant. In a window it will not.
   local written = is_recovering and redis.pcall('ZREMRANGEBYSCORE', key_of_copy(home), '1', '0')
     or redis.pcall('ZADD', key_of_copy(home), '0', text)
@@ -208,6 +218,9 @@ local function review(replication, reads_only)
         pcall(store, number, text, false) -- its slot may be migrating
       end
     end
+  end
+  if witnesses.refusal and not (reads_only or keeper) then
+    error(witnesses.refusal, 0)
   end
   return since
 end
