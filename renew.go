@@ -23,6 +23,7 @@ type renewals struct {
 	lookedAt time.Time
 
 	listens bool
+	wanted  chan struct{} // made by the first call of Wanted
 	// nudges counts the times that the lease may have missed a notice, and checked those that a confirmation has followed.
 	nudges, checked int
 }
@@ -304,11 +305,17 @@ func (l *Lease) evicted(standing store.Standing) {
 	loseAll(l.alone[:], evictionError(l.name, standing), standing)
 }
 
-// listenIfDue subscribes to the notice of a revocation.
 func (l *Lease) listenIfDue() {
+	if hasCome(l.granted.Add(listenAfter)) {
+		l.listen()
+	}
+}
+
+// listen subscribes to the notices of a revocation and of a waiter.
+func (l *Lease) listen() {
 	l.mu.Lock()
-	begins := !l.renewals.listens && hasCome(l.granted.Add(listenAfter))
-	l.renewals.listens = l.renewals.listens || begins
+	begins := !l.renewals.listens
+	l.renewals.listens = true
 	l.mu.Unlock()
 
 	if begins {

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/holdfast-go/holdfast/internal/store"
@@ -27,6 +28,8 @@ type Claim struct {
 	id      string
 	request store.Request
 	places  string // the key that exists while anybody waits, which every acquire and release names
+
+	wanted atomic.Pointer[func()] // set while it watches
 
 	mu    sync.Mutex
 	state claimState
@@ -237,7 +240,7 @@ func (c *Claim) Receive(message string) { c.tell(parseNotice(c.id, message)) }
 
 // ReceiveBroadcast is part of [transport.Recipient].
 func (c *Claim) ReceiveBroadcast(message string) {
-	if message == keyMark(c.Key()) {
+	if message == keyMark(c.Key()) || c.watches() && message == watchersMark(c.Key()) {
 		c.tell(store.Answer{Verdict: store.Nudged})
 	}
 }

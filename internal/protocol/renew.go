@@ -22,7 +22,7 @@ type renewCall struct {
 	done func(store.Standing, *store.Fault)
 	// keyCount is set once the slot has turned out to be migrating, and only the keys that the grant has can be named.
 	keyCount int
-	// general says that the lean script has not done it.
+	// general says that the lean script has not done it, or cannot.
 	general  bool
 	flight   flight
 	departed bool
@@ -54,6 +54,7 @@ func (c *renewCall) Depart(transport.Route) bool {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.general = c.general || c.watches() // decided here, since it must not change between a merge and its command
 	if !c.departed {
 		c.departed = true
 		c.renewing++
@@ -66,13 +67,13 @@ func (c *renewCall) Command(route transport.Route) transport.Command {
 	if c.isLean() {
 		return c.server.renewalsCommand(route, []*renewCall{c})
 	}
-	keyCount := c.keyCount
-	if keyCount == 0 && c.server.Recovery == 0 && c.resumedFor() == 0 {
+	keyCount, watch := c.keyCount, c.watchArg()
+	if keyCount == 0 && c.server.Recovery == 0 && c.resumedFor() == 0 && watch == "" {
 		keyCount = c.grantsKeys()
 	}
 	args := []string{
 		c.server.recoveryArg(route, c.isFromLease()), c.id, strconv.FormatInt(c.Token.Fence, 10), millis(c.TTL), optionalMillis(c.resumedFor()),
-		yesOrNo(c.Revoked),
+		yesOrNo(c.Revoked), watch, route.Inbox.Channel,
 	}
 	if c.isFromLease() {
 		args = append(args, c.describe(c.Token)...)
@@ -110,6 +111,7 @@ func (c *renewCall) finishSlowly(result transport.Result) {
 }
 
 func (c *renewCall) report(result transport.Result) {
+	result.Reply = c.takeWanted(result.Reply)
 	standing, fault := parseStanding(result)
 	c.mu.Lock()
 	c.settle(&c.flight, result, standing == store.Restored)

@@ -244,6 +244,9 @@ func (c *claim) Listen(listener store.Listener) {
 	}
 }
 
+// Watch is part of [store.Claim].
+func (*claim) Watch(func()) bool { return false }
+
 // Renew renews on every server. If a majority confirms, the key is put back on those that do not have it.
 func (c *claim) Renew(renewal store.Renewal, done func(store.Standing, *store.Fault)) {
 	parts := c.parts()

@@ -58,6 +58,9 @@ type Claim interface {
 	// Listen is for a caller that has taken a grant: it says who gets the notices from now on, if anybody. The
 	// listener is nudged whenever it may have missed one, which may be before Listen returns.
 	Listen(Listener)
+	// Watch has the renewals from now on look for a waiter whom the grant keeps out, and the listener nudged when one
+	// comes. wanted is called once, and must not block. Watch sends nothing, and reports false if there is no queue.
+	Watch(wanted func()) bool
 	// Renew sends one renewal and returns at once. done must not block.
 	Renew(renewal Renewal, done func(Standing, *Fault))
 	// End gives up the grant or the place, within 5 s of its turn among the client's releases. If a request may

@@ -220,6 +220,7 @@ func clusterFailsOverLive(t *testing.T, cluster *testenv.Cluster) {
 	load.awaitProgress()
 	load.stop()
 	checkPush(t, holder, waiter, promoted, "{mutex}pushed")
+	checkWantedByMessage(t, holder, waiter, promoted, "{mutex}wanted")
 	cluster.Settle()
 }
 

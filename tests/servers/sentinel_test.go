@@ -38,6 +38,7 @@ func TestSentinel(t *testing.T) {
 			awaitServedBy(t, locks, promoted)
 		}
 		checkPush(t, second, first, promoted, "pushed")
+		checkWantedByMessage(t, second, first, promoted, "wanted")
 		sentinel.Settle()
 	})
 

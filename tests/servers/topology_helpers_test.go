@@ -31,11 +31,15 @@ func checkEveryKind(t *testing.T, locks, rival *holdfast.Client, stem string) {
 		}
 		_, err := rival.TryAcquire(ctx, name)
 		wantError(t, err, holdfast.ErrLocked)
+		for _, lease := range leases {
+			lease.Wanted()
+		}
 		waiter := startAcquire(t, rival, name)
 		awaitWaiters(t, locks, name, 1)
 		wantNamesListed(t, rival, name, name)
 		for _, lease := range leases {
 			must(t, lease.Renew(ctx))
+			await(t, "the holder to be wanted", lease.Wanted())
 			if waiter.returned() {
 				t.Fatalf("%s: the waiter returned too soon", name)
 			}

@@ -30,6 +30,7 @@ type ledger struct {
 	evictions []*eviction
 	writes    []*guardedWrite
 	readings  []*reading
+	vigils    []*vigil
 	shutdowns []*act
 	stalls    []stall
 	foreign   []foreignHold

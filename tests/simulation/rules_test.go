@@ -28,6 +28,8 @@ var habits = []rule{
 	{"a queue keeps its bound", (*ledger).checkQueueBounds},
 	{"a share has its caller's limit", (*ledger).checkShareLimits},
 	{"no window comes without a loss", (*ledger).checkWindows},
+	{"a revoked function keeps its lock", (*ledger).checkRevokedWork},
+	{"a lease is wanted just when it keeps a waiter out", (*ledger).checkVigils},
 	{"Once runs once", (*ledger).checkOnceRunsOnce},
 }
 

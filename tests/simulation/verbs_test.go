@@ -58,6 +58,7 @@ var verbs = []*verb{
 	{uses("shards.Run"), 1, asks | manyNames | exclusiveOnly | oneServerOnly, scope.runShards},
 
 	{uses("Lease.Renew"), 2, needsLease, scope.renew},
+	{uses("Lease.Wanted"), 3, needsLease, scope.awaitWanted},
 	{uses("Lease.Extend"), 2, needsLease, scope.extend},
 	{uses("Lease.TxPipelined", "Group.TxPipelined"), 3, needsLease | oneServerOnly | staple, scope.write},
 	{uses("Lease.Release"), 1, needsLease, scope.releaseEarly},
@@ -218,6 +219,9 @@ func (s scope) takeTurn(ctx context.Context, a *attempt, leases ...*holdfast.Lea
 	s.mu.Unlock()
 
 	s.under(ctx, t.handles)
+	if errors.Is(context.Cause(ctx), holdfast.ErrRevoked) && s.oneIn(2) {
+		time.Sleep(ttl + s.upTo(ttl/2)) // slow to stop
+	}
 	if s.oneIn(6) {
 		t.result = errWork
 	}

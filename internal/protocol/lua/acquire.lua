@@ -113,6 +113,18 @@ local function enqueue()
   store_place(id, ms, table.concat({arrival, digits(now_ms() + ms), number, mode, permits, limit, terms, inbox}, ' '))
 end
 
+-- It takes their word away, so that those who wait after it send nothing.
+local function nudge_watchers()
+  local watch = redis.call('HGET', requests, WATCH)
+  if watch then
+    dequeue(WATCH)
+    local message, their_channel = string.match(watch, '^(.-)|(.*)$')
+    notify(their_channel, message)
+  end
+end
+
+local is_kept_out = true -- by the holders, and not only by a recovery window or by those ahead
+
 -- Takes or keeps a place, if the caller waits, and says what it waits for. The number of shares is -1 for an exclusive
 -- or foreign holder.
 local function refuse(holder_terms, change, share_count)
@@ -127,6 +139,8 @@ local function refuse(holder_terms, change, share_count)
     if not place and max_waiters ~= '' and position >= tonumber(max_waiters) then
       dequeue(id)
       kind = 'full'
+    elseif is_kept_out and (position == 0 or share_count) then -- one holder watches only an empty queue
+      nudge_watchers()
     end
   else
     require_primary(queue)
@@ -193,6 +207,7 @@ if has_turn and admits(request) then
 end
 
 local refusal
+is_kept_out = not admits(request) and (mode ~= 'semaphore' or tonumber(permits) <= tonumber(limit))
 if is_shared(current.mode) then
   local longest = redis.call('ZRANGE', holders, -1, -1)[1]
   local share = longest and read_share(longest)

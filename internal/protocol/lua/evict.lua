@@ -46,6 +46,10 @@ for _, named in ipairs(grants) do
   end
 end
 
+if current.mode == 'free' then
+  dequeue(WATCH)
+end
+
 local message = announcement == 'each' and table.concat(notices, '\n') or announcement
 if message ~= '' then
   redis.pcall('PUBLISH', channel, message)

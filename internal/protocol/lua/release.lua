@@ -49,6 +49,14 @@ if not found and terms and recovering > 0 then
   held = found or held
 end
 
+-- The word of those who watch goes with the last of them.
+local function drop_watch()
+  local watch = redis.call('HGET', requests, WATCH)
+  if watch and (not is_shared(current.mode) or string.match(watch, '^%w+') == id) then
+    dequeue(WATCH)
+  end
+end
+
 -- Each branch starts with a write that allocates nothing.
 if found then
   if worked == '1' and min_hold_left(held) > 0 then
@@ -57,6 +65,7 @@ if found then
   else
     free(held)
   end
+  drop_watch()
   if once_window ~= '' then
     record_success(held)
   end

@@ -1,5 +1,6 @@
 -- Prolongs a grant. For a lease it also puts the grant back, if that is missing in a recovery window.
 -- Replies {'held'}, {'restored'}, {'revoked'}, {'gone'}, {'recovering', time left} or {'unmarked'}.
+-- 'wanted' may follow the first two.
 -- It can do with the keys that the grant has (for an exclusive lock just one), as it must while their slot migrates.
 -- It then puts nothing back.
 local lock, holders, shares, marker, fence_key, places, queue, requests, _, ended = unpack(KEYS)
@@ -7,6 +8,8 @@ local recovery, -- see lib/marker.lua
   id, fence, ttl,
   resumed_ms, -- '' unless the handle was made from a token: for how long the grant's release is to know of it
   leaving,    -- '1' if the holder knows that it is revoked, and keeps the grant until it has stopped
+  watch,      -- '' unless the holder asks whether it is wanted: what tells all who watch this lock
+  inbox,      -- the client's channel; '' if it has none
   terms, mode, permits, limit -- only from a lease, since a bare token may be long dead
   = unpack(ARGV)
 
@@ -63,5 +66,17 @@ end
 if leaving == '1' and state ~= 'r' then -- the server has lost the revocation, or is one of a quorum that missed it
 --include revoke
   revoke(find_grant(id))
+end
+if watch == '' or not places then
+  return {standing}
+end
+
+--include serve
+--include watch
+
+if is_wanted() then
+  return {standing, 'wanted'}
+elseif inbox ~= '' then
+  leave_watch(inbox, watch, tonumber(ttl))
 end
 return {standing}

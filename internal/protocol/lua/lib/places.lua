@@ -6,8 +6,10 @@
 --               spent    its caller has left, and a request of its that is still on the way must take nothing
 --               ended    the same, for good: its grant has other handles, which cannot tell a release from a lost lock
 --               resumed  its grant has another handle, so its release has to leave it `ended`
+--             The id WATCH has "message|channel": how to nudge the holders that want to know of the next waiter.
 
 local MAX_PLACE_MS = 20000
+local WATCH = '-watch'
 
 local function is_barred(entry)
   return entry == 'spent' or entry == 'ended'
