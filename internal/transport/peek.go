@@ -84,10 +84,12 @@ func peekAt[T any](ctx context.Context, n *node, keys []string, peeker Peeker[T]
 		return nil, err
 	}
 	defer giveBack()
-	pipe := n.rdb.Pipeline()
-	interpret := peeker(pipe, keys, n.transport.slotted.Load())
-	if _, err := pipe.Exec(ctx); err != nil && !errors.Is(err, redis.Nil) && !fromServer(err) {
-		return nil, err
-	}
-	return interpret(), nil
+	return read(ctx, n.connections, func(via commander) (map[string]T, error) {
+		pipe := via.Pipeline()
+		interpret := peeker(pipe, keys, n.transport.slotted.Load())
+		if _, err := pipe.Exec(ctx); err != nil && !errors.Is(err, redis.Nil) && !fromServer(err) {
+			return nil, err
+		}
+		return interpret(), nil
+	})
 }
