@@ -88,6 +88,7 @@ type acquisition struct {
 	contended   bool
 	holdsItself bool
 	eventID     uint64 // zero until the first event
+	isPrompt    bool   // nothing has come between the grant and its lease
 	admitted    bool   // the server has taken one of the requests
 }
 
@@ -111,6 +112,7 @@ func (a *acquisition) run() (*Lease, error) {
 		plan.Outer = a.client.outerShare(a.ctx, a.name)
 	}
 	outcome := a.client.room.Wait(a.ctx, plan, a.began, a.announceWait)
+	a.isPrompt = true
 	return a.conclude(key, &outcome)
 }
 
@@ -179,7 +181,10 @@ func (a *acquisition) grant(lease *Lease) error {
 		event.Context, event.Fence, event.Expiry = lease.Context(), lease.Fence(), lease.Expiry()
 		return event
 	})
-	now := time.Now()
+	now := lease.granted
+	if len(a.client.observers) > 0 || !a.isPrompt {
+		now = time.Now()
+	}
 	if a.client.isClosed() || !lease.start(now) {
 		lease.lose(ErrClosed)
 		return ErrClosed

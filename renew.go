@@ -201,12 +201,17 @@ func (r *renewal) send(callerWaits func() bool, done func(*store.Fault)) {
 	l.mu.Unlock()
 	request.Wanted = func() bool { return r.depart(callerWaits) }
 	l.claim.Renew(request, func(standing store.Standing, fault *store.Fault) {
-		go func() { // not on the goroutine that carries requests, since an observer may wait for one
+		conclude := func() {
 			r.conclude(standing, fault)
 			if done != nil {
 				done(fault)
 			}
-		}()
+		}
+		if len(l.config.observers) > 0 {
+			go conclude() // not on the goroutine that carries requests, since an observer may wait for one
+		} else {
+			conclude()
+		}
 	})
 }
 

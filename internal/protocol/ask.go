@@ -180,9 +180,9 @@ func parseAcquireReply(result transport.Result) (parsed acquireReply) {
 	switch reply := result.Reply; {
 	case result.Fault != nil:
 		parsed.Fault = result.Fault
-	case len(reply) == 2 && slices.Contains([]string{"granted", "jumped", "beside"}, reply[0]):
+	case len(reply) == 2 && slices.Contains([]string{"granted", "unlisted", "jumped", "beside"}, reply[0]):
 		parsed.Verdict = store.Granted
-		parsed.OutOfTurn = reply[0] != "granted"
+		parsed.OutOfTurn = reply[0] == "jumped" || reply[0] == "beside"
 		parsed.Beside = reply[0] == "beside"
 		parsed.Fence = parseInt(reply[1])
 	case len(reply) == 1 && reply[0] == "done":

@@ -61,7 +61,7 @@ func (s *Server) mergeSteps(route transport.Route, requests []transport.Request)
 		}
 		command.Keys = append(command.Keys, s.marker, s.fence)
 	}
-	split := func(reply []string, give func(int, []string)) { splitSteps(reply, len(members), takes, give) }
+	split := func(reply []string, give func(int, []string)) { splitSteps(reply, steps, give) }
 	return transport.Merged{Command: command, Members: members, Split: split}
 }
 
@@ -105,15 +105,19 @@ func (s *Server) appendUndeclaredKeys(args []string, steps []*step) []string {
 	return args
 }
 
-func splitSteps(reply []string, count, takes int, give func(int, []string)) {
+func splitSteps(reply []string, steps []*step, give func(int, []string)) {
 	granted := []string{"granted", reply[0]}
 	undone := reply[1:]
-	for i := range count {
+	for i, step := range steps {
 		switch {
 		case len(undone) > 0 && parseInt(undone[0]) == int64(i+1):
 			undone = undone[1:]
-			give(i, replyUndone)
-		case i < takes:
+			if step.onlyTries && step.fence == 0 {
+				give(i, nil) // alone, its lean script can refuse it
+			} else {
+				give(i, replyUndone)
+			}
+		case step.fence == 0:
 			give(i, granted)
 		default:
 			give(i, replyHeld)

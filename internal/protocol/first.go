@@ -67,7 +67,8 @@ func (s *Server) tried(call *firstCall, r *store.Request, beat <-chan struct{}) 
 	switch take := call.usual; {
 	case answer.Verdict == store.Granted:
 		s.noteMarker(call.result, take.key)
-		grant := &plainGrant{server: s, taken: take, granted: call.result.Ended}
+		take.granted, take.unlisted = call.result.Ended, call.result.Reply[0] == "unlisted"
+		grant := &plainGrant{server: s, taken: take}
 		s.recycle(call)
 		return store.Tried{Claim: grant, ID: take.id, Fence: answer.Fence}
 	case answer.Verdict == store.Locked && r.EndsIfRefused:

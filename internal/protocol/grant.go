@@ -12,9 +12,8 @@ import (
 // A plainGrant is the [store.Claim] of a lock that a first call has taken. It builds a [Claim] for anything but a
 // usual release.
 type plainGrant struct {
-	server  *Server
-	taken   step
-	granted time.Time
+	server *Server
+	taken  step
 
 	mu      sync.Mutex
 	claim   *Claim
@@ -30,7 +29,7 @@ func (g *plainGrant) whole() *Claim {
 	if g.claim == nil {
 		share := cmp.Or(g.taken.share, share{mode: store.Exclusive, permits: 1})
 		request := store.Request{Key: g.taken.key, Terms: g.taken.terms.Terms, Mode: share.mode, Permits: share.permits, Limit: share.limit}
-		g.claim = g.server.attach(g.taken.id, request, g.granted)
+		g.claim = g.server.attach(g.taken.id, request, g.taken.granted)
 		if g.freeing {
 			g.claim.state = ended
 		}
@@ -63,8 +62,6 @@ func (g *plainGrant) End(ending store.Ending) (store.Standing, *store.Fault) {
 
 // newFree returns nil if the release needs a claim.
 func (g *plainGrant) newFree(ending *store.Ending) *firstCall {
-	// A hold that is longer than this is likely enough to have a waiter, and a few more keys cost it little.
-	const briefHold = 5 * time.Millisecond
 	s := g.server
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -74,7 +71,6 @@ func (g *plainGrant) newFree(ending *store.Ending) *firstCall {
 	g.freeing = true
 	free := g.taken
 	free.fence, free.passes = ending.Token.Fence, s.contended.has(free.key)
-	free.mayPass = free.passes || time.Since(g.granted) > briefHold
 	return s.newFirst(free, ending.Caller, time.Time{})
 }
 

@@ -141,7 +141,7 @@ func (c *releaseCall) Depart(route transport.Route) bool {
 		if c.ending.Token.Share {
 			c.usual.share.mode = store.Shared // to free one, either will do
 		}
-		c.usual.mayPass, c.usual.passes = !c.server.InQuorum, c.server.contended.has(c.Key())
+		c.usual.passes = c.server.contended.has(c.Key())
 	}
 	return true
 }

@@ -15,8 +15,8 @@ var (
 	releaseScript          = script("release")
 	releaseMigratingScript = script("release_migrating")
 	renewScript            = script("renew")
-	takeScript             = script("take")
-	freeScript             = script("free")
+	takeScript             = wordScript("take")
+	freeScript             = wordScript("free")
 	sharesScript           = script("shares")
 	manyScript             = script("many")
 	manyClusterScript      = script("many_cluster")
@@ -32,6 +32,10 @@ var (
 
 // script is called as every program starts, and so does without regular expressions, which are slow.
 func script(name string) *transport.Script { return transport.NewScript(forServer(assemble(name))) }
+
+func wordScript(name string) *transport.Script {
+	return transport.NewWordScript(forServer(assemble(name)))
+}
 
 // forServer leaves out comment lines and indentation. They are half of a script, which a client may have to send on a
 // link that is already full.

@@ -3,7 +3,9 @@ package protocol
 import (
 	"hash/maphash"
 	"slices"
+	"strings"
 	"sync/atomic"
+	"time"
 
 	"github.com/holdfast-go/holdfast/internal/store"
 	"github.com/holdfast-go/holdfast/internal/transport"
@@ -32,9 +34,9 @@ func inWords(word string) []string {
 	return []string{"granted", word}
 }
 
-// spelledOut is inWords for a request that went alone.
+// spelledOut is inWords for a request that went alone. Any other reply of one word has several small letters.
 func spelledOut(result transport.Result) transport.Result {
-	if reply := result.Reply; len(reply) == 1 && (len(reply[0]) == 1 || parseInt(reply[0]) > 0) {
+	if reply := result.Reply; len(reply) == 1 && (len(reply[0]) == 1 || reply[0] < "a") {
 		result.Reply = inWords(reply[0])
 	}
 	return result
@@ -53,8 +55,9 @@ type step struct {
 	fence int64
 	// onlyTries says that the taker would not queue, and so can be refused at once.
 	onlyTries bool
-	// mayPass says that a waiter would be no surprise to the one who frees, and passes that one is expected.
-	mayPass, passes bool
+	// The rest is for freeing. passes says that a waiter is expected, and unlisted that the marker has no list.
+	passes, unlisted bool
+	granted          time.Time // zero if that is long ago
 }
 
 // A share is what a request for a read lock or a semaphore asks for.
@@ -92,20 +95,36 @@ func (s *Server) commandOf(step *step, route transport.Route) transport.Command 
 		call.addStep(step)
 		return call.command()
 	}
-	keys := append(make([]string, 0, 6), step.key, step.places, s.markerKey(step.key, route.Slotted))
+	// The keys and the one argument share an allocation.
+	keys := append(make([]string, 0, 7), step.key, step.places)
 	if step.fence == 0 {
-		args := append(make([]string, 0, 4), s.recoveryArg(route, false), step.id, step.terms.text)
+		patience := " q "
 		if step.onlyTries {
-			args = append(args, "1")
+			patience = " t "
 		}
-		return transport.Command{Script: takeScript, Keys: append(keys, s.fenceKey(step.key, route.Slotted)), Args: args}
+		keys = append(keys, s.markerKey(step.key, route.Slotted), s.fenceKey(step.key, route.Slotted))
+		arg := step.id + " " + step.terms.text + patience + s.recoveryArg(route, false)
+		return transport.Command{Script: takeScript, Keys: keys, Args: append(keys[len(keys):], arg), Stamp: step.id}
 	}
-	if step.mayPass {
+
+	// A hold that is longer than this is likely enough to have a waiter, and a few more keys cost it little.
+	const briefHold = 5 * time.Millisecond
+	mayPass := !s.InQuorum && (step.passes || route.Now.Sub(step.granted) > briefHold)
+	var recovery string
+	if mayPass || !step.unlisted {
+		keys = append(keys, s.markerKey(step.key, route.Slotted))
+		recovery = s.recoveryArg(route, true)
+	}
+	if mayPass {
 		side := newSideKeys(step.key)
 		keys = append(keys, s.fenceKey(step.key, route.Slotted), side.of("queue"), side.of("requests"))
 	}
-	token := formatTokenWith(store.Token{ID: step.id, Fence: step.fence}, step.terms.text)
-	return transport.Command{Script: freeScript, Keys: keys, Args: []string{s.recoveryArg(route, true), token}}
+	var arg strings.Builder
+	arg.Grow(len(step.terms.text) + len(recovery) + 56)
+	writeToken(&arg, store.Token{ID: step.id, Fence: step.fence}, step.terms.text)
+	arg.WriteByte(' ')
+	arg.WriteString(recovery)
+	return transport.Command{Script: freeScript, Keys: keys, Args: append(keys[len(keys):], arg.String()), Stamp: step.id}
 }
 
 // contendedNames remembers some of the keys that others have wanted of late, so that their requests go straight to the

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"strconv"
+	"strings"
 
 	"github.com/redis/go-redis/v9"
 
@@ -16,7 +17,9 @@ import (
 
 // Script is a Lua script that replies with a flat array of strings and integers.
 type Script struct {
-	source, digest string
+	source string
+	// digest is an argument of go-redis already, which saves each call an allocation.
+	digest any
 }
 
 // Every call has a random stamp as its last argument, and its reply ends with that. A faulty proxy or client can give a
@@ -29,8 +32,11 @@ const (
 var errWrongReply = errors.New("the reply was not to this request")
 
 // NewScript returns the script with the given source.
-func NewScript(source string) *Script {
-	source = beforeSource + source + afterSource
+func NewScript(source string) *Script { return NewWordScript(beforeSource + source + afterSource) }
+
+// NewWordScript returns a script for commands that have a Stamp. It replies with one string: that stamp, and words. That
+// costs both sides less than an array does.
+func NewWordScript(source string) *Script {
 	digest := sha1.Sum([]byte(source))
 	return &Script{source: source, digest: hex.EncodeToString(digest[:])}
 }
@@ -42,13 +48,16 @@ func (s *Script) Source() string { return s.source }
 type Command struct {
 	Script     *Script
 	Keys, Args []string
+	// Stamp is set for a word script, which finds it among its arguments.
+	Stamp string
 }
 
 // scriptCmd is a command that go-redis sends only once: its own resends would hide that a first try ran.
 type scriptCmd struct {
-	*redis.StringSliceCmd
-	stamp string
-	ctx   callerContext // here, to save an allocation
+	redis.Cmder // a StringSliceCmd, or for a word script a StringCmd
+	stamp       string
+	words       [3]string     // room for the usual reply
+	ctx         callerContext // here, to save an allocation
 }
 
 func (*scriptCmd) NoRetry() bool { return true }
@@ -67,8 +76,11 @@ func (c Command) encode(withSource bool) *scriptCmd {
 			args = append(args, arg) // as a string, which is what a hook expects
 		}
 	}
+	if c.Stamp != "" {
+		return &scriptCmd{Cmder: redis.NewStringCmd(background, args...), stamp: c.Stamp}
+	}
 	stamp := strconv.FormatUint(rand.Uint64N(1<<45), 32)
-	return &scriptCmd{StringSliceCmd: redis.NewStringSliceCmd(background, append(args, stamp)...), stamp: stamp}
+	return &scriptCmd{Cmder: redis.NewStringSliceCmd(background, append(args, stamp)...), stamp: stamp}
 }
 
 // contextFor returns one that ends with wait, and has the values of the caller if there is one.
@@ -92,10 +104,27 @@ func (c *scriptCmd) result(err error) Result {
 	if err != nil {
 		return Result{Fault: classify(err)}
 	}
-	reply := c.Val()
-	last := len(reply) - 1
-	if last < 0 || reply[last] != c.stamp {
+	reply, stamp := c.reply()
+	if stamp != c.stamp {
 		return Result{Fault: &store.Fault{Err: errWrongReply, Fate: store.Unknown}}
 	}
-	return Result{Reply: reply[:last]}
+	return Result{Reply: reply}
+}
+
+// reply has no stamp if there was none.
+func (c *scriptCmd) reply() (reply []string, stamp string) {
+	switch cmd := c.Cmder.(type) {
+	case *redis.StringCmd:
+		stamp, words, _ := strings.Cut(cmd.Val(), " ")
+		reply = c.words[:0]
+		for word := range strings.SplitSeq(words, " ") {
+			reply = append(reply, word)
+		}
+		return reply, stamp
+	case *redis.StringSliceCmd:
+		if last := len(cmd.Val()) - 1; last >= 0 {
+			return cmd.Val()[:last], cmd.Val()[last]
+		}
+	}
+	return nil, ""
 }

@@ -130,7 +130,7 @@ func (e exchange) pipeline(ctx context.Context, w way, first *scriptCmd, command
 	results := make([]Result, len(cmds))
 	for i, cmd := range cmds {
 		err := cmd.Err()
-		if err == nil && cmd.Val() == nil {
+		if _, stamp := cmd.reply(); err == nil && stamp == "" {
 			// A hook that stops the pipeline need not mark its commands.
 			err = errors.Join(errors.New("the request got no reply"), pipeErr)
 		}

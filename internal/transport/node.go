@@ -170,7 +170,7 @@ func (n *node) mergeJobs(jobs []job) (merged []mergedJobs, alone []job) {
 // roundTrip returns the results of the lone jobs, and then those of the merged calls.
 func (c nodeCarrier) roundTrip(merged []mergedJobs, alone []job) (Route, []Result) {
 	route := c.route()
-	commands := make([]Command, 0, len(alone)+len(merged))
+	commands := make([]Command, 0, 1) // which needs no allocation while there is one
 	for _, j := range alone {
 		commands = append(commands, j.request.Command(route))
 	}

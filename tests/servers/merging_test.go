@@ -113,7 +113,7 @@ func TestCostOfAPairDoesNotGrow(t *testing.T) {
 		callers                      int
 		allocations, bytes, commands float64
 	}{
-		"one caller":  {1, 120, 1250, 12.1},
+		"one caller":  {1, 45, 600, 11.1},
 		"256 callers": {256, 26, 260, 1.6},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -1,16 +1,19 @@
 -- Frees an exclusive lock that nobody wants. If it is given the queue's keys, it also passes one on to an exclusive
 -- waiter, which is the usual step of a busy lock. In any other case it changes nothing.
--- Replies {'held'} or {'undone'}.
+-- Its one argument is "token recovery". The marker is left out for a grant that is on no list.
+-- Replies with the id, and "held" or "undone".
 local lock, places, marker, fence_key, queue, requests = unpack(KEYS)
-local recovery, token = ARGV[1], ARGV[2] -- see lib/marker.lua
+local token, id, recovery = string.match(ARGV[1], '^(hf1:h:(%w+)%S+) (.*)$')
 
 if redis.pcall('GET', lock) ~= token then
-  return {'undone'}
+  return id .. ' undone'
 end
-local id = string.match(token, '^hf1:h:(%w+)')
 local head = queue and redis.call('ZRANGE', queue, '0', '0')[1]
 if not head and redis.call('EXISTS', places) == 1 then
-  return {'undone'}
+  return id .. ' undone'
+elseif not marker then
+  redis.call('DEL', lock)
+  return id .. ' held'
 end
 
 --include marker
@@ -18,7 +21,7 @@ end
 if not head then
   redis.call('DEL', lock)
   unlist_freed(lock, id)
-  return {'held'}
+  return id .. ' held'
 end
 
 --include server
@@ -31,7 +34,7 @@ local waiter = read_waiter(head)
 local is_long = waiter and waiter.ends - now_ms() >= MAX_PLACE_MS / 3
 if not is_long or waiter.mode ~= 'exclusive' or waiter.channel == '' or count_listeners(waiter.channel) == 0
   or check_server() ~= 0 then
-  return {'undone'}
+  return id .. ' undone'
 end
 
 redis.call('DEL', lock) -- a write that allocates nothing, after which a full server lets the script go on
@@ -42,4 +45,4 @@ if list then
   redis.call('ZADD', list, ends, lock, ends, waiter.id)
 end
 announce(waiter, fence)
-return {'held'}
+return id .. ' held'

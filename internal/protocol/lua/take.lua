@@ -1,23 +1,22 @@
 -- Takes an exclusive lock that nobody holds or wants. In any other case it changes nothing.
--- Replies {'granted', fence} or {'undone'}; or, to a caller that only tries, a refusal as acquire.lua does.
+-- Its one argument is "id terms patience recovery", where the third is t if the caller would take no place in the queue.
+-- Replies in words, after the id: "granted fence"; "unlisted fence" if the marker has no list; "undone"; or, to a caller
+-- that only tries, a refusal as acquire.lua does.
 local lock, places, marker, fence_key = unpack(KEYS)
-local recovery, -- see lib/marker.lua
-  id, terms,
-  only_tries -- given if the caller would take no place in the queue
-  = unpack(ARGV)
+local id, terms, patience, recovery = string.match(ARGV[1], '^(%w+) (%S+) (%a) (.*)$')
 
 --include server
 
 local found = redis.call('EXISTS', lock, places)
 if found > 0 then
-  local value = only_tries and found == 1 and redis.pcall('GET', lock)
-  local holder, holder_terms = string.match(type(value) == 'string' and value or '', '^hf1:h:(%w+):%d+:(%d+:%d+:.*)$')
+  local value = patience == 't' and found == 1 and redis.pcall('GET', lock)
+  local holder, holder_terms = string.match(type(value) == 'string' and value or '', '^hf1:h:(%w+):%d+:(%d+:%d+:%S*)$')
   if not holder or holder == id then
-    return {'undone'}
+    return id .. ' undone'
   end
   require_primary(places)
   local remaining = redis.call('PTTL', lock)
-  return {'locked', holder_terms, remaining, remaining, 0, 'poll', '', -1, 0}
+  return string.format('%s locked %s %d %d 0 poll  -1 0', id, holder_terms, remaining, remaining)
 end
 
 --include marker
@@ -25,12 +24,13 @@ local review = nil -- that is left to the general scripts
 --include check
 
 if check_server() ~= 0 or list and redis.call('ZSCORE', list, lock) then
-  return {'undone'}
+  return id .. ' undone'
 end
 local fence, ttl = take_fence(fence_key), string.match(terms, '^%d+')
 set_grant(lock, 'h', id, fence, terms, 'PX', ttl)
-if list then
-  local ends = digits(now_ms() + ttl)
-  redis.call('ZADD', list, ends, lock, ends, id)
+if not list then
+  return id .. ' unlisted ' .. fence
 end
-return {'granted', fence}
+local ends = digits(now_ms() + ttl)
+redis.call('ZADD', list, ends, lock, ends, id)
+return id .. ' granted ' .. fence
