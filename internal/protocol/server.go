@@ -62,6 +62,10 @@ func NewServer(rdb redis.UniversalClient, config Config) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
+	s.transport.Preloaded = []*transport.Script{takeScript, freeScript, acquireScript, releaseScript, renewScript, renewBatchScript, sharesScript, manyScript}
+	if transport.IsCluster(rdb) {
+		s.transport.Preloaded = append(s.transport.Preloaded, manyClusterScript)
+	}
 	s.markerStem = config.Prefix + Reserved + "marker:" + strconv.Itoa(transport.Database(rdb)) + ":"
 	s.marker = s.markerStem + "0"
 	s.markers.Store(&map[nodeID]*markerView{})

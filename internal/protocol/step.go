@@ -99,7 +99,8 @@ func (s *Server) commandOf(step *step, route transport.Route) transport.Command 
 	keys := append(make([]string, 0, 7), step.key, step.places)
 	if step.fence == 0 {
 		patience := " q "
-		if step.onlyTries {
+		// Its refusal does not look at the marker, which a client has to have seen to miss it later.
+		if step.onlyTries && (s.Recovery == 0 || s.viewOf(route).witness != "") {
 			patience = " t "
 		}
 		keys = append(keys, s.markerKey(step.key, route.Slotted), s.fenceKey(step.key, route.Slotted))

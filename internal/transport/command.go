@@ -17,9 +17,8 @@ import (
 
 // Script is a Lua script that replies with a flat array of strings and integers.
 type Script struct {
-	source string
-	// digest is an argument of go-redis already, which saves each call an allocation.
-	digest any
+	source, digest string
+	digestArg      any // saves each call an allocation
 }
 
 // Every call has a random stamp as its last argument, and its reply ends with that. A faulty proxy or client can give a
@@ -37,8 +36,9 @@ func NewScript(source string) *Script { return NewWordScript(beforeSource + sour
 // NewWordScript returns a script for commands that have a Stamp. It replies with one string: that stamp, and words. That
 // costs both sides less than an array does.
 func NewWordScript(source string) *Script {
-	digest := sha1.Sum([]byte(source))
-	return &Script{source: source, digest: hex.EncodeToString(digest[:])}
+	sum := sha1.Sum([]byte(source))
+	digest := hex.EncodeToString(sum[:])
+	return &Script{source: source, digest: digest, digestArg: digest}
 }
 
 // Source is the script as the server gets it.
@@ -68,7 +68,7 @@ func (c Command) encode(withSource bool) *scriptCmd {
 	if withSource {
 		args[0], args[1] = "eval", c.Script.source
 	} else {
-		args[0], args[1] = "evalsha", c.Script.digest
+		args[0], args[1] = "evalsha", c.Script.digestArg
 	}
 	args[2] = len(c.Keys)
 	for _, list := range [][]string{c.Keys, c.Args} {

@@ -46,6 +46,8 @@ type connections struct {
 	spares   *spares // nil unless rdb is a *redis.Client: a wrapper's own methods would be bypassed
 	scarcity scarcity
 	renaming renaming
+	// lackedScript, if set, is told that the server did not know one.
+	lackedScript func()
 	// overtaken, if set, is told that what has been under way for so long is on a dead connection.
 	overtaken func(age time.Duration)
 	made      time.Time

@@ -43,6 +43,9 @@ func (e exchange) run(commands []Command) []Result {
 			return results
 		case slices.ContainsFunc(results, unknownScript):
 			sources++
+			if e.connections.lackedScript != nil {
+				e.connections.lackedScript()
+			}
 		case !search.goesOn(e.connections, results[indexes[0]].Fault):
 			return results
 		}

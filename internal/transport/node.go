@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -24,6 +25,7 @@ type node struct {
 	budget      budget
 	inbox       *inbox
 	keyspace    keyspace
+	preloading  atomic.Bool
 
 	// plain is the lane of the zero Class, which has nearly all the traffic.
 	plain *lane
@@ -36,6 +38,7 @@ func (t *Transport) newNode(rdb redis.UniversalClient, address string) *node {
 	n.inbox = &inbox{node: n, mail: t.mail}
 	n.connections = newConnections(rdb, t.mail.open.Done())
 	n.connections.overtaken = n.forsake
+	n.connections.lackedScript = n.preload
 	n.connections.scarcity.giveWay = n.inbox.giveWay
 	n.plain = n.newLane(Class{})
 	return n

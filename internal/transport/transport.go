@@ -98,6 +98,9 @@ type Merged struct {
 
 // Transport talks to one server, Sentinel group or cluster. Its calls keep working after Close.
 type Transport struct {
+	// Preloaded are the scripts that a server is to have before they are needed. It is set before the first call.
+	Preloaded []*Script
+
 	rdb redis.UniversalClient
 	// namespace starts the names of the transport's own keys and channels.
 	namespace string

@@ -114,7 +114,7 @@ func TestCostOfAPairDoesNotGrow(t *testing.T) {
 		allocations, bytes, commands float64
 	}{
 		"one caller":  {1, 45, 600, 11.1},
-		"256 callers": {256, 26, 260, 1.6},
+		"256 callers": {256, 18, 260, 1.6},
 	} {
 		t.Run(name, func(t *testing.T) {
 			const pairs = 2048

@@ -110,6 +110,7 @@ func numbered(n int) (names []string) {
 func TestFreeNamesOfAGroupTakeAFewRoundTrips(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		h := w.newHost()
+		w.warmUp(h)
 		h.link.Distance(500 * time.Microsecond)
 		group, err := h.AcquireAll(w.Context(), numbered(1000))
 		if w.must(err); len(group.Leases()) != 1000 || w.now() > 12*time.Millisecond {

@@ -2,6 +2,8 @@ package simulation
 
 import (
 	"context"
+	"reflect"
+	"strings"
 	"testing"
 	"time"
 
@@ -41,15 +43,10 @@ func TestRequestThatGotAnothersReplyIsUndone(t *testing.T) {
 	})
 }
 
-// A replySwapper gives the first refusal's request the reply of the grant before it, as go-redis before 9.24 can.
+// A replySwapper gives the request that follows a grant the reply of that grant, as a faulty proxy can.
 type replySwapper struct {
-	grant  []string
+	grant  string
 	struck bool
-}
-
-type scriptCommand interface {
-	Val() []string
-	SetVal([]string)
 }
 
 func (*replySwapper) DialHook(next redis.DialHook) redis.DialHook { return next }
@@ -61,12 +58,13 @@ func (*replySwapper) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.P
 func (s *replySwapper) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 	return func(ctx context.Context, cmd redis.Cmder) error {
 		err := next(ctx, cmd)
-		script, ok := cmd.(scriptCommand)
-		switch {
-		case !ok || err != nil:
-		case script.Val()[0] == "granted":
+		inner := reflect.Indirect(reflect.ValueOf(cmd)).FieldByName("Cmder") // holdfast's own commands wrap go-redis's
+		if err != nil || !inner.IsValid() {
+			return err
+		}
+		if script, isLean := inner.Interface().(*redis.StringCmd); isLean && strings.Contains(script.Val(), " unlisted ") {
 			s.grant = script.Val()
-		case script.Val()[0] == "locked" && !s.struck:
+		} else if isLean && s.grant != "" && !s.struck {
 			s.struck = true
 			script.SetVal(s.grant)
 		}

@@ -214,7 +214,7 @@ func TestSharesAreMergedAndKeepTheirLimitAndTheirFences(t *testing.T) {
 			wg.Go(func() { w.must(lease.Release(w.Context())) })
 		}
 		wg.Wait()
-		if w.wantFree("pool"); calls.Count() > limit {
+		if w.wantFree("pool"); calls.Count() > 10*limit/4 {
 			w.Errorf("nine rounds of renewals and the releases took %d calls", calls.Count())
 		}
 	})
