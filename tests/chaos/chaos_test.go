@@ -94,7 +94,6 @@ func newRun(t *testing.T, d deployment, dice dice) *run {
 	storeAddr := testenv.NewServer(t).Addr()
 	r := &run{deployment: d, t: t, dice: dice, history: newHistory(), store: openStore(storeAddr)}
 	t.Cleanup(func() { r.store.rdb.Close() })
-	ok(t, r.store.rdb.FlushAll(t.Context()).Err()) // of its markers
 	for _, server := range d.servers {
 		r.inspectors = append(r.inspectors, server.Client())
 	}

@@ -62,7 +62,7 @@ func wantBreaches(t *testing.T, found []violation, want ...breach) {
 }
 
 func (s scene) holdfast(rdb *redis.Client, opts ...holdfast.Option) func() (lease, error) {
-	locks, err := holdfast.New(rdb, holdfast.WithWait(0))
+	locks, err := holdfast.New(rdb, holdfast.WithWait(0), holdfast.WithRecovery(0)) // so that a failover can give two holders
 	ok(s.t, err)
 	s.t.Cleanup(func() { locks.Close() })
 	return func() (lease, error) { return locks.Acquire(s.t.Context(), "lock", opts...) }

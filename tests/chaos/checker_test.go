@@ -191,9 +191,14 @@ func checkOnce(holds []hold, faults []episode) (found []violation) {
 // checkTTLs passes over keys that the server will not talk about, such as those of a cluster's replica.
 func checkTTLs(ctx context.Context, server *redis.Client) (found []violation) {
 	canEvict := server.ConfigGet(ctx, "maxmemory-policy").Val()["maxmemory-policy"] != "noeviction"
+	pipe, ttls := server.Pipeline(), map[string]*redis.DurationCmd{}
 	for _, key := range server.Keys(ctx, "*").Val() {
+		ttls[key] = pipe.PTTL(ctx, key)
+	}
+	_, _ = pipe.Exec(ctx)
+	for key, ttl := range ttls {
 		isExempt := canEvict && strings.Contains(key, ":~hf:marker:")
-		if !isExempt && server.PTTL(ctx, key).Val() == -1 {
+		if !isExempt && ttl.Val() == -1 {
 			found = append(found, violation{keyWithoutTTL, fmt.Sprintf("%q on %v", key, server), now()})
 		}
 	}
