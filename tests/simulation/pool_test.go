@@ -109,6 +109,7 @@ func TestJobOnAThousandNamesOfWhichHalfAreHeldTakesAFewCalls(t *testing.T) {
 				w.must(server.Set(name, "foreign"))
 			}
 		}
+		w.warmUp(h) // a script that the server lacks costs a call more
 		calls := countScripts(h)
 		w.must(h.DoAny(w.Context(), names, func(_ context.Context, lease *holdfast.Lease) error {
 			if lease.Name() != names[500] {
