@@ -24,13 +24,24 @@ func (s *Server) Wipe() {
 // Flush is FLUSHALL, and INFO counts it. It must follow [Server.SeemStarted].
 func (s *Server) Flush() {
 	s.life.Load().flushes.Add(1)
+	s.abortWatchers()
 	s.FlushAll()
 }
 
 // Swap is SWAPDB, and INFO counts it. It must follow [Server.SeemStarted].
 func (s *Server) Swap(db, other int) {
 	s.life.Load().swaps.Add(1)
+	s.abortWatchers()
 	s.SwapDB(db, other)
+}
+
+// abortWatchers does for the keys with a TTL, and so for locks, what Redis does at a flush or a swap and miniredis leaves out.
+func (s *Server) abortWatchers() {
+	for _, key := range s.Keys() {
+		if left := s.TTL(key); left > 0 {
+			s.SetTTL(key, left)
+		}
+	}
 }
 
 // Evictable returns the keys that the policy lets a full server take, in order.

@@ -60,3 +60,21 @@ func TestFlushesAndSwapsAreCountedUntilARestart(t *testing.T) {
 	server.Wipe()
 	wantInfo(t, server, "commandstats", "cmdstat_flushall:calls=0,")
 }
+
+func TestFlushAbortsATransactionThatWatchesALock(t *testing.T) {
+	server := start(t)
+	server.SeemStarted(time.Hour)
+	rdb := redis.NewClient(&redis.Options{Addr: server.Addr()})
+	defer rdb.Close()
+	if err := rdb.Set(t.Context(), "lock", "x", time.Hour).Err(); err != nil {
+		t.Fatal(err)
+	}
+	err := rdb.Watch(t.Context(), func(tx *redis.Tx) error {
+		server.Flush()
+		_, err := tx.TxPipelined(t.Context(), func(pipe redis.Pipeliner) error { return pipe.Incr(t.Context(), "data").Err() })
+		return err
+	}, "lock")
+	if !errors.Is(err, redis.TxFailedErr) {
+		t.Errorf("the transaction gave %v", err)
+	}
+}

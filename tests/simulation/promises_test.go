@@ -25,7 +25,7 @@ var (
 
 const (
 	ttl       = 12 * time.Second
-	longTTL   = 3 * ttl // above the default window
+	longTTL   = 6 * ttl // whose renewals are more than the default window apart
 	runTime   = 5 * ttl
 	hostCount = 3
 

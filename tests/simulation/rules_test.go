@@ -353,7 +353,9 @@ func (l *ledger) explainsError(a *act) bool {
 		others := where(l.stays, func(s *stay) bool {
 			return s.kind == storedPlace && slices.Contains(a.names, s.name) && s.touches(a.period)
 		})
-		return a.attempt.maxWaiters > 0 && len(others) >= a.attempt.maxWaiters
+		// Those who share a pool also wait in their client's own line.
+		inLine := where(l.attemptsOf(a.attempt.owner), func(other *attempt) bool { return other.act != a && other.touches(a.period) })
+		return a.attempt.maxWaiters > 0 && len(others)+len(inLine) >= a.attempt.maxWaiters
 	case is(holdfast.ErrLocked) && a.attempt != nil:
 		return a.to >= a.from+a.attempt.wait
 	case is(holdfast.ErrLocked):

@@ -192,6 +192,9 @@ func (s scope) under(ctx context.Context, held []*handle) {
 	}
 	s.performAll(s.body)
 	hold := s.upToOneOf(10*time.Millisecond, time.Second, time.Second, ttl/4, ttl)
+	if s.terms.ttl > window && s.oneIn(2) {
+		hold += window // so that a whole window can pass under it
+	}
 	if s.oneIn(8) {
 		time.Sleep(hold) // deaf to its context
 	} else {
