@@ -239,7 +239,9 @@ func (l *ledger) checkNothingPilesUp() {
 		unbarred := slices.ContainsFunc(l.handles, func(h *handle) bool {
 			return h.attempt.owner == s.owner && h.name == s.name && h.grantID != s.grantID && h.detached < s.from
 		})
-		if !outOfReach && !undone && !unbarred {
+		// A restart in a burst has every release sent again, and over the narrow link the last of them take longer.
+		backlogged := l.attemptsOf(s.owner)[0].rushes && !l.faults.spared(nil, period{0, s.to}) && s.to < s.expires
+		if !outOfReach && !undone && !unbarred && !backlogged {
 			l.breach(max(left.to, s.from)+giveBackLimit, s.name, "the lock is taken with no holder: %v", s)
 		}
 	}
