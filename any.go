@@ -16,6 +16,9 @@ import (
 // order of their arrival. Their waits may differ. A place outlasts the caller that it was taken for, so on each lock
 // one of them may go ahead of a waiter that came earlier and is not among them.
 //
+// The first of them to wait costs two or three script calls for each name, and each further grant two in all. A caller
+// that does not wait, or whose ctx carries a lease on one of the names, shares with nobody.
+//
 // Its errors and its time limit are those of [Client.Acquire]. The errors, and the events before the grant, name one
 // of the locks.
 func (c *Client) AcquireAny(ctx context.Context, names []string, opts ...Option) (*Lease, error) {

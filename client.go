@@ -33,6 +33,9 @@ type Client struct {
 
 // New returns a client for the locks on rdb: a single server, a Sentinel group or a cluster. It does no I/O.
 // A [redis.Ring] is refused, since it moves keys between shards.
+//
+// A wrapper around the interface is taken for one server, without [WithReplicas] and without connections beside a full
+// pool. It must not hide a ring. If it hides a cluster, [Client.List] misses locks and waiters may poll.
 func New(rdb redis.UniversalClient, opts ...ClientOption) (*Client, error) {
 	c, err := newClient(opts)
 	if err != nil {
@@ -48,8 +51,12 @@ func New(rdb redis.UniversalClient, opts ...ClientOption) (*Client, error) {
 // NewQuorum returns a client whose locks are held on a majority of three or more independent servers (Redlock).
 // It does no I/O, so it can tell that a server is named twice only by its address.
 //
-// A quorum has exclusive locks only, and no queue: waiters poll, in no order. Other modes, [Client.Once] and
-// [WithReplicas] give [errors.ErrUnsupported].
+// A quorum has exclusive locks only, and no queue: waiters poll, in no order. Other modes, [Client.Once],
+// [Lease.TxPipelined], [WithReplicas], [WithMaxWaiters] and [WithHeadStart] give [errors.ErrUnsupported].
+//
+// Acquiring takes two round trips: each server gives a fence of its own, and then learns the agreed one. Until it has,
+// [Client.Status] may show the wrong one. A renewal that a majority confirms puts the key back on a server that lacks
+// it. A server that misses a release keeps the key until it expires, and meanwhile counts against every newcomer.
 func NewQuorum(servers []redis.UniversalClient, opts ...ClientOption) (*Client, error) {
 	c, err := newClient(opts)
 	if err != nil {

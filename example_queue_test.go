@@ -125,3 +125,43 @@ func ExampleShared_nested() {
 	// the writer
 	// <nil>
 }
+
+// A batch job makes way between two items.
+func ExampleLease_Wanted() {
+	ctx := context.Background()
+	locks, stop := exampleLocks()
+	defer stop()
+	items := []string{"tea", "cups"}
+	var editor sync.WaitGroup
+	reindex := func(ctx context.Context, item string) {
+		fmt.Println("indexing", item)
+		if lease, _ := holdfast.FromContext(ctx, "catalog"); item == "tea" {
+			editor.Go(func() { _ = locks.Do(context.Background(), "catalog", say("an edit")) })
+			<-lease.Wanted() // so that the output is certain
+		}
+	}
+
+	batch := func(ctx context.Context, lease *holdfast.Lease) error {
+		for len(items) > 0 && ctx.Err() == nil {
+			reindex(ctx, items[0])
+			items = items[1:]
+			select {
+			case <-lease.Wanted():
+				return nil // the next Do queues behind the waiter
+			default:
+			}
+		}
+		return ctx.Err()
+	}
+	var err error
+	for len(items) > 0 && err == nil {
+		err = locks.Do(ctx, "catalog", batch)
+	}
+	editor.Wait()
+	fmt.Println(err)
+	// Output:
+	// indexing tea
+	// an edit
+	// indexing cups
+	// <nil>
+}

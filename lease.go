@@ -139,7 +139,8 @@ func (l *Lease) Token() string {
 	return protocol.FormatToken(l.token)
 }
 
-// Fence returns a number that is greater than that of every earlier grant of this name.
+// Fence returns a number that is greater than that of every earlier grant of this name. It has 16 digits, and Lua's
+// tostring and cjson keep only 14, so a Redis script must store it as the text that it was given.
 func (l *Lease) Fence() int64 { return l.token.Fence }
 
 // Context returns a context that ends with the lease; [context.Cause] says why. It has the values of the

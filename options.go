@@ -42,7 +42,11 @@ func WithMaxHold(d time.Duration) CommonOption {
 }
 
 // WithReplicas makes a grant or a renewal count only once n replicas have it, so that the lock survives a
-// failover to one of them. The default is zero.
+// failover to one of them. Only n equal to the number of replicas makes that certain, and every client of the name
+// needs it. With fewer in reach, acquiring gives [ErrUnavailable] and leases run out. The default is zero.
+//
+// Releases and revocations do not wait, so a failover can undo one, or forget a success of [Client.Once]. A key that a
+// cluster has just moved is unconfirmed until its next renewal. On Redis 6.2 that fails while the new node owns no slot.
 func WithReplicas(n int) CommonOption {
 	return commonOption(func(s *settings) { s.replicas = n })
 }
@@ -59,7 +63,8 @@ func WithPolling(interval time.Duration) CommonOption {
 
 // WithMaxWaiters turns a caller away with [ErrQueueFull], at once, if it would have to wait behind n or more others.
 // One that is in the queue stays, whoever goes ahead of it later. n is at least 1. A waiter that has died counts until
-// its place has lapsed, for up to 20 s.
+// its place has lapsed, for up to 20 s. In a pool it counts the client's callers that wait together, and the other
+// places in the shortest queue.
 //
 // It is not for a quorum, nor for [WithPolling].
 func WithMaxWaiters(n int) CommonOption {
@@ -129,6 +134,9 @@ func WithMinHold(d time.Duration) Option {
 
 // WithPrefix puts prefix before every name to make its key. The keys and channels that the client adds start
 // with it too, so an ACL can confine the client to it.
+//
+// Clients that reach one key through different prefixes exclude each other, but each prefix has its own recovery window,
+// and only the server's clock orders their fences.
 func WithPrefix(prefix string) ClientOption {
 	return clientOption(func(c *config) { c.prefix = prefix })
 }
@@ -143,7 +151,8 @@ func WithSuffix(suffix string) ClientOption {
 // locks back. [Client.Acquire] waits for that, and a call that may not wait gets [ErrRecovering].
 //
 // The default is 20 s, and allows any TTL. A window that is given here is from 100 ms to 30 days, and no TTL may be
-// above it. All clients of a prefix need the same window.
+// above it. All clients of a prefix need the same window. Each node of a cluster, and each server of a quorum, has its
+// own. An exclusive lock is not put back if old data has brought back over 1,000 of its readers.
 //
 // Zero turns the protection off. That is for tests on a server that has just been started or flushed, which nothing
 // can tell from one that has lost its locks. Package holdfasttest and miniredis never have a window.

@@ -25,6 +25,8 @@ import (
 // Handles that share a token are one holder. When one releases, the others on the same client are lost at once, and
 // those on other clients when they next renew. A release that has failed may yet take effect, so after one the same
 // client's Resume gives [ErrLost].
+//
+// A call under the new lease goes ahead of the lock's waiters, even if the grant was made out of turn to another client.
 func (c *Client) Resume(ctx context.Context, name, token string, opts ...Option) (*Lease, error) {
 	key, parsed, err := c.parseGrant(name, token)
 	if err != nil {

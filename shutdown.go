@@ -16,7 +16,8 @@ const closeLimit = 2 * time.Second
 // waits until its holder has released or detached it, or its lock has expired.
 //
 // It returns nil only if no lock is left, other than detached ones and those that [WithMinHold] keeps. So it tries
-// again where a release has failed, also an earlier one, until that lock has expired.
+// again where a release has failed, also an earlier one, until that lock has expired. It does not know if another
+// process has extended one.
 //
 // If ctx ends first, Shutdown does what [Client.Close] does. Its error then matches ctx's, and says how many locks
 // may be left. It never frees a lock whose work may be running. Close the Redis client only afterwards.

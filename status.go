@@ -104,7 +104,7 @@ func (c *Client) read(name string, ask func(key string) (store.Snapshot, *store.
 // List yields the held locks whose names match a Redis glob such as "user:*", in no order. An empty pattern
 // matches all. The client's prefix and suffix are taken literally. Keys that are not holdfast's are left out.
 //
-// It scans the whole database as it goes, and is no snapshot. An error ends it.
+// It scans the whole database as it goes, and is no snapshot: it can miss a lock whose slot moves. An error ends it.
 func (c *Client) List(ctx context.Context, pattern string) iter.Seq2[Status, error] {
 	pattern = cmp.Or(pattern, "*")
 	glob := protocol.QuoteGlob(c.prefix) + pattern + protocol.QuoteGlob(c.suffix)

@@ -28,7 +28,8 @@ import (
 // connection goes back to the pool, where locks are taken on it.
 //
 // Transactions wait their turn for a connection, so that they cannot keep the client from renewing. It is go-redis's
-// timeouts that end a wait for a silent server. [WithReplicas] does not apply.
+// timeouts that end a wait for a silent server. [WithReplicas] does not apply, and a server that loses data loses these
+// writes like any others. The lock is then put back, so a transaction can run although what was read before it is gone.
 //
 // It is for exclusive locks on one server, and otherwise gives [errors.ErrUnsupported]. On a cluster every key must
 // be in the lock's slot, or the error is [ErrInvalid].

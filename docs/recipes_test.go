@@ -220,7 +220,6 @@ func pool(anyDevice, twoDevices string) func(site) {
 
 func reboot(before, after string) func(site) {
 	return func(s site) {
-		s.env = append(s.env, "HOLDFAST_RECOVERY=20")
 		s.succeed(s.start("a", before), s.start("b", before))
 		third := s.start("c", before)
 		s.awaitWaiter("reboot")
@@ -231,7 +230,7 @@ func reboot(before, after string) func(site) {
 		s.awaitLog("rebooting", "rebooting", "rebooting")
 		s.succeed(s.start("a", after)) // a boot that is no part of a rollout
 
-		s.succeed(s.start("", "holdfast revoke --recovery 0 --force reboot")) // as if b had taken too long
+		s.succeed(s.start("", "holdfast revoke --force reboot")) // as if b had taken too long
 		s.succeed(s.start("b", after+"[ ! -e reboot.token ]"))
 	}
 }

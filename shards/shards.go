@@ -22,7 +22,8 @@ const maxNames = 1000
 // or out of reach, since nobody else could take it.
 //
 // fn's context also ends if the lock is lost. If fn has not returned by the time that the lock is free, and a tenth
-// of the TTL has passed, the name goes to another worker.
+// of the TTL has passed, the name goes to another worker. One that hangs while it holds the lock keeps its name. A name
+// that the server refuses, as for a key of another type, shows only as [holdfast.EventGaveUp].
 //
 // Run rides out any outage. It returns fn's result if fn returns while it still owns its name, and otherwise when
 // ctx ends or the client is closed. By then every fn has returned. It returns [holdfast.ErrRejected] only if the
@@ -45,7 +46,8 @@ func Run(ctx context.Context, locks *holdfast.Client, group string, names []stri
 // is closed, the last list stays. A change stops only the names that it drops, and those that even shares need.
 //
 // A worker is in the group only while it has names. A list that Run would refuse, other than an empty one, ends
-// Follow with [holdfast.ErrInvalid]. A slice must not be changed once it has been sent.
+// Follow with [holdfast.ErrInvalid]. A slice must not be changed once it has been sent. Nobody reads the channel once
+// Follow has returned, so the sender should select on ctx too.
 func Follow(ctx context.Context, locks *holdfast.Client, group string, lists <-chan []string,
 	fn func(context.Context, *holdfast.Lease) error, opts ...holdfast.Option) error {
 	if locks == nil || lists == nil || fn == nil {
