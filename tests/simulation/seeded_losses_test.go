@@ -80,7 +80,7 @@ func (r *run) strikeServers(victims []int, kind lossKind, kept time.Duration, d 
 		case swappedBack:
 			server.Swap(0, spareDB)
 		case cleared:
-			for _, key := range where(server.Keys(), func(key string) bool { return strings.HasPrefix(key, r.program.prefix) }) {
+			for _, key := range where(server.Keys(), func(key string) bool { return strings.HasPrefix(key, r.prefix) }) {
 				server.Del(key)
 			}
 		case evicted:
