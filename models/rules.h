@@ -1,4 +1,4 @@
-/* What the three models share. */
+/* What the models share. */
 
 /* Each model numbers its rules from 1. `spin -DWITHOUT=NAME` takes one out. */
 #ifndef WITHOUT

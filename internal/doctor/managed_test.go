@@ -58,7 +58,7 @@ func TestNoRemedyIsAnOptionThatTheServerRulesOut(t *testing.T) {
 	wantFinding(t, findings, "info", Warn, "not an old snapshot")
 	wantFinding(t, findings, "locking", OK, "released")
 
-	withReplica := server{info: map[string]string{"connected_slaves": "1"}, lacks: gaps{wait: true}}.replicas()
+	withReplica := server{info: map[string]string{"connected_slaves": "1"}, lacks: gaps{wait: true}}.replicas(t.Context())
 	for _, f := range append(findings, withReplica) {
 		if strings.Contains(f.Remedy, "--replicas") {
 			t.Errorf("%s advises: %s", f.Check, f.Remedy)

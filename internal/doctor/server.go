@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -50,7 +51,7 @@ func (s server) examine(ctx context.Context) []Finding {
 	add("eviction", s.eviction())
 	add("persistence", s.persistence())
 	if !s.quorum() { // whose servers stand alone, and have no queue
-		add("replicas", s.replicas())
+		add("replicas", s.replicas(ctx))
 		add("channels", s.channels(ctx))
 	}
 	if commands := s.commands(); commands.Verdict != OK {
@@ -158,7 +159,7 @@ func (s server) persistence() Finding {
 	return found(OK, "an append-only file")
 }
 
-func (s server) replicas() Finding {
+func (s server) replicas(ctx context.Context) Finding {
 	connected, err := strconv.Atoi(s.info["connected_slaves"])
 	switch {
 	case err != nil:
@@ -167,14 +168,19 @@ func (s server) replicas() Finding {
 		return found(Warn, "%d connected, but --replicas asks for %d", connected, s.Replicas).remedy("Add replicas, or ask for fewer.")
 	case connected == 0:
 		return found(Warn, "none: locks are unavailable while this server is down").remedy("Add a replica and Sentinel, or use --quorum.")
-	case s.lacks.wait:
-		return found(Warn, "%d connected, and a lock cannot wait for them: a primary that has been replaced can go on granting", connected).
-			remedy("Guard writes with the fence.")
-	case s.Replicas == 0:
-		return found(Warn, "%d connected, and a lock waits for none: a primary that has been replaced can go on granting", connected).
-			remedy("Lock with --replicas %d (WithReplicas in Go), or guard writes with the fence.", connected)
+	case s.Replicas > 0 && !s.lacks.wait:
+		return found(OK, "%d connected, and a lock waits for %d", connected, s.Replicas)
 	}
-	return found(OK, "%d connected, and a lock waits for %d", connected, s.Replicas)
+	witness := s.witness(ctx)
+	if witness.Verdict == OK {
+		return found(OK, "%d connected, and %s are witnesses: once replaced, this primary stops in time", connected, witness.Detail)
+	}
+	remedy := fmt.Sprintf("Lock with --replicas %d (WithReplicas in Go), or guard writes with the fence.", connected)
+	if s.lacks.wait {
+		remedy = "Guard writes with the fence."
+	}
+	return found(Warn, "%d connected, and no witness, since %s: a primary that has been replaced can go on granting", connected, witness.Detail).
+		remedy("%s", cmp.Or(witness.Remedy, remedy))
 }
 
 // gaps are what some managed servers and look-alikes leave out.

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"io"
 	"net"
+	"net/netip"
 	"strconv"
 	"sync"
 )
@@ -21,6 +22,7 @@ type Network struct {
 	servers  map[string]*Server // by their announced address
 	byNodeID map[string]*Server
 	cutOff   map[*Server]bool
+	stranded Server                 // stands for the clients that are on the minority's side of every partition
 	open     map[io.Closer]struct{} // nil once the network is closed
 }
 
@@ -79,6 +81,20 @@ func (n *Network) Direct(announced string) string {
 	return announced
 }
 
+// FromMinority returns an address at which a client reaches a server or a Sentinel, unless a partition leaves that on
+// the side of the majority.
+func (n *Network) FromMinority(announced string) string {
+	n.t.Helper()
+	target, err := netip.ParseAddrPort(n.Direct(announced))
+	must(n.t, "reading an address", err)
+	n.mu.Lock()
+	to := n.servers[announced]
+	n.mu.Unlock()
+	port := reservePort(n.t)
+	n.relay(to, port, int(target.Port()), func(*bufio.Reader) *Server { return &n.stranded })
+	return addrOf(port)
+}
+
 // CutOff puts the servers on the minority's side. Only a cluster's nodes still reach each other there. A replica that is
 // cut off is no longer seen by its peers, but still hears its primary unless that is cut off too.
 func (n *Network) CutOff(servers ...*Server) {
@@ -87,6 +103,7 @@ func (n *Network) CutOff(servers ...*Server) {
 	for _, s := range servers {
 		n.cutOff[s] = true
 	}
+	n.cutOff[&n.stranded] = true
 }
 
 // Heal ends the partition.
@@ -109,7 +126,7 @@ func (n *Network) senderOnBus(first *bufio.Reader) *Server {
 	return n.byNodeID[string(header[idBegins:])]
 }
 
-// relay carries connections from one port to another, which is the server's. A nil sender is on the majority's side.
+// relay carries connections from one port to another, which is the server's. A nil server is on the majority's side.
 func (n *Network) relay(to *Server, port, target int, senderOf func(*bufio.Reader) *Server) {
 	var listener net.Listener
 	Eventually(n.t, "the relay's port to be free", func() bool {

@@ -99,7 +99,7 @@ func newRun(t *testing.T, d deployment, dice dice) *run {
 	}
 	for i := range workers {
 		config := workerConfig{clientConfig: d.clientConfig, Worker: i, Seed: dice.Uint64(), Store: storeAddr, TTL: ttl, Batch: *batch}
-		r.members = append(r.members, newMember(t, config, d.servers, r.history))
+		r.members = append(r.members, newMember(t, config, d, r.history))
 	}
 	return r
 }

@@ -29,16 +29,16 @@ type member struct {
 	drained chan struct{}
 }
 
-func newMember(t *testing.T, config workerConfig, servers []*testenv.Server, h *history) *member {
+func newMember(t *testing.T, config workerConfig, d deployment, h *history) *member {
 	m := &member{t: t, config: config, history: h}
 	m.config.Routes = map[string]string{}
 	for _, addr := range config.Addrs {
-		m.config.Routes[addr] = addr // Sentinels are reached directly
+		m.config.Routes[addr] = d.via(config.Worker, addr) // Sentinels are reached with no link
 	}
-	for _, server := range servers {
-		link := testenv.NewProxy(t, server.Addr())
+	for _, server := range d.servers {
+		link := testenv.NewProxy(t, d.via(config.Worker, server.AnnouncedAddr()))
 		m.links = append(m.links, link)
-		m.config.Routes[server.Addr()] = link.Addr()
+		m.config.Routes[server.AnnouncedAddr()] = link.Addr()
 	}
 	ok(t, m.start())
 	t.Cleanup(m.kill)

@@ -16,6 +16,8 @@ type deployment struct {
 	clientConfig
 	servers []*testenv.Server
 	faults  []fault
+	// via is a worker's way to an address.
+	via func(worker int, addr string) string
 }
 
 var topologies = []struct {
@@ -31,6 +33,8 @@ var topologies = []struct {
 	{"server", deployServer},
 	{"persistent server", deployTornServer},
 	{"persistent server without recovery", deployPersistentServer},
+	{"partitioned sentinel", deployPartitionedSentinel},
+	{"partitioned cluster", deployPartitionedCluster},
 }
 
 // withRecovery takes away every excuse for an overlap.
@@ -53,7 +57,7 @@ func newDeployment(t *testing.T, config clientConfig, servers []*testenv.Server,
 			rdb.Close()
 		}
 	}}
-	return deployment{config, servers, append(faults, flush)}
+	return deployment{config, servers, append(faults, flush), func(_ int, addr string) string { return addr }}
 }
 
 // freezeOne stops a server for up to limit.
@@ -160,8 +164,7 @@ func failovers(group failoverer, primary func(dice) *testenv.Server, loses damag
 	}
 }
 
-// loseLaggingPrimary kills a primary some time after its replica has stopped hearing from it. Without WithReplicas
-// no other failover is run: two live primaries would both grant, and their fences could coincide.
+// loseLaggingPrimary kills a primary some time after its replica has stopped hearing from it.
 func loseLaggingPrimary(group failoverer, choose func(dice) (primary, replica *testenv.Server)) fault {
 	var old *testenv.Server
 	var mend func()
@@ -214,7 +217,7 @@ func reshard(c *testenv.Cluster) fault {
 }
 
 func deployCluster(t *testing.T) deployment {
-	// A node that is frozen, or slow, must not be replaced while it lives.
+	// A failover that is not in the schedule would take the nodes of a resharding by surprise.
 	c := testenv.NewReplicatedCluster(t, append([]string{"--cluster-replica-no-failover", "yes"}, evicting...)...)
 	busy := func(d dice) *testenv.Server { return c.NodeFor(pick(d, contended...)) }
 	failover := loseLaggingPrimary(c, func(d dice) (primary, replica *testenv.Server) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -52,8 +53,12 @@ func acquire(t *testing.T, locks *holdfast.Client, name string, opts ...holdfast
 }
 
 // wantToldFirst takes each lease's lock on the new primary, by when that lease must have ended.
-func wantToldFirst(t *testing.T, successor *holdfast.Client, leases ...*holdfast.Lease) {
+// The window begins with the first call here, and has to cover the time for which the old primary may go on.
+func wantToldFirst(t *testing.T, successor *holdfast.Client, overrun time.Duration, leases ...*holdfast.Lease) {
 	t.Helper()
+	if window := statusOf(t, successor, leases[0].Name()).Recovering; window < tightWindow+overrun {
+		t.Errorf("the new primary's window is %v, want %v more than %v", window, overrun, tightWindow)
+	}
 	for _, lease := range leases {
 		acquire(t, successor, lease.Name())
 		if lease.Err() == nil {
@@ -85,9 +90,12 @@ func TestHoldersThatAreCutOffWithTheirSentinelPrimaryAreToldFirst(t *testing.T) 
 	network.CutOff(old, follower)
 	host, port, _ := net.SplitHostPort(old.Addr())
 	must(t, follower.Client().Do(t.Context(), "replicaof", host, port).Err())
-	wantToldFirst(t, newTightLocks(t, sentinel.AwaitElection(old).Client()), byName, byAddress)
+	wantToldFirst(t, newTightLocks(t, sentinel.AwaitElection(old).Client()), 7*time.Second, byName, byAddress)
 
-	if acknowledged := old.Client().Wait(t.Context(), 1, time.Second).Val(); acknowledged != 1 {
+	conn := old.Client().Conn()
+	defer conn.Close()
+	must(t, conn.Set(t.Context(), "probe", "", time.Minute).Err())
+	if acknowledged := conn.Wait(t.Context(), 1, 2*time.Second).Val(); acknowledged != 1 {
 		t.Errorf("%d replicas are with the old primary, want 1", acknowledged)
 	}
 	wantNoGrant(t, newTightLocks(t, old.Client()), "new client")
@@ -113,22 +121,18 @@ func checkWaking(t *testing.T, old *testenv.Server, connect func() redis.Univers
 	awaitOverrun()
 	old.Thaw()
 
-	tried := make(chan struct{}, 2)
+	var calls sync.WaitGroup
 	for _, client := range []*holdfast.Client{patient, newLocks(t, connect())} {
-		go func() {
-			defer func() { tried <- struct{}{} }()
-			wantNoGrant(t, client, "woken")
-		}()
+		calls.Go(func() { wantNoGrant(t, client, "woken") })
 	}
-	go func() { _ = holder.Release(t.Context()) }()
+	calls.Go(func() { _ = holder.Release(t.Context()) })
 	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
 	defer cancel()
 	if err := renewed.Renew(ctx); err == nil {
 		t.Error("a replaced primary has renewed a lease")
 	}
-	<-tried
-	<-tried
-	if waiter.returned() && waiter.err == nil {
+	calls.Wait()
+	if grant := old.Client().Get(t.Context(), holder.Name()).Val(); grant != "" && grant != holder.Token() {
 		t.Error("a replaced primary has handed a lock on")
 	}
 	waiter.cancel()
@@ -171,7 +175,7 @@ func TestAClusterPrimaryThatHasBeenReplacedGrantsAndRenewsNothing(t *testing.T) 
 		network.CutOff(old)
 		cluster.Failover(old)
 	})
-	wantToldFirst(t, newTightLocks(t, successor.Client()), stranded)
+	wantToldFirst(t, newTightLocks(t, successor.Client()), 3*time.Second, stranded)
 }
 
 // checkDeaths keeps a lease, and grants to a new client, for several times as long as a primary is trusted.
