@@ -169,7 +169,7 @@ func (c *releaseCall) Command(route transport.Route) transport.Command {
 		return c.server.commandOf(c.usual, route)
 	}
 	ending := &c.ending
-	var fence, window string
+	var fence, success string
 	if ending.Worked() && !ending.AnyFence {
 		fence = strconv.FormatInt(ending.Token.Fence, 10)
 	}
@@ -182,10 +182,10 @@ func (c *releaseCall) Command(route transport.Route) transport.Command {
 	keyCount := usualKeys
 	if ending.Succeeded {
 		keyCount = withRecord
-		window = millis(c.request.Window)
+		success = millis(c.request.Window) + " " + keyMark(c.Key()) + " " + c.server.transport.CommonChannel()
 	}
 	endedFor := optionalMillis(c.server.endedFor(ending.Token.Terms.TTL))
-	args := []string{recovery, c.id, fence, worked, yesOrNo(c.barring), window, endedFor, c.server.handles(&c.ending)}
+	args := []string{recovery, c.id, fence, worked, yesOrNo(c.barring), success, endedFor, c.server.handles(&c.ending)}
 	if mayRestore := recovery != "" && ending.Valid; mayRestore {
 		keyCount = allKeys
 		args = append(args, c.describe(ending.Token)...)

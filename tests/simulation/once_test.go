@@ -57,3 +57,35 @@ func TestOnceKeepsToAWindowThatIsShorterThanThatOfTheLastRun(t *testing.T) {
 		}
 	})
 }
+
+func TestASuccessReachesAllWaitersAtOnce(t *testing.T) {
+	const roundTrip = 20 * time.Millisecond
+	for _, waiters := range []int{20, 100, 110} { // the last are told by a message to all
+		simulate(t, 1, func(w *world) {
+			w.fillsPools.Store(true)
+			runner, others := w.newHost(), w.newHost()
+			finish := make(chan struct{})
+			run := start(w, func() (bool, error) {
+				return runner.Once(w.Context(), "job", 0, func(context.Context, *holdfast.Lease) error {
+					<-finish
+					return nil
+				})
+			})
+			others.link.Distance(roundTrip / 2)
+			var calls []*call[bool]
+			for range waiters {
+				calls = append(calls, start(w, func() (bool, error) { return others.Once(w.Context(), "job", 0, nothing) }))
+			}
+			w.pass(time.Second)
+			close(finish)
+			run.succeeded(w)
+			for i, waiter := range calls {
+				if ran := waiter.succeeded(w); ran || waiter.at-run.at > 4*roundTrip {
+					w.Fatalf("waiter %d of %d returned %t after %s", i, waiters, ran, waiter.at-run.at)
+				}
+			}
+			w.pass(time.Second)
+			w.wantFree("job")
+		})
+	}
+}

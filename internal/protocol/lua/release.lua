@@ -6,7 +6,7 @@ local recovery, -- see lib/marker.lua
   fence,       -- '' if the id alone names the grant
   worked,      -- '1' if the caller used the lock, which then keeps its minimum hold
   barring,     -- '1' if a request with this id may still be on its way
-  once_window, -- '' unless a run-once job has succeeded
+  success,     -- '' unless a run-once job has succeeded: "window mark channel", the last two for a message to all
   ended_ms,    -- '' unless something may try to put the grant back: for how long that would have to fail
   handles,     -- 'several' if the grant has other handles, and 'unknown' if its token has been handed out
   terms, mode, permits, limit, -- only with recovery, and from a lease that is still valid
@@ -26,7 +26,23 @@ local recovery, -- see lib/marker.lua
 
 local recovering = check_lock(check_server() or window_ms + 0)
 
+-- All who wait for a job hear of its success at once. Every client gets a message to all, so that is only for a crowd.
+local function tell_waiters(mark, common_channel)
+  local CROWD = 100
+  if redis.call('ZCARD', queue) > CROWD then
+    redis.pcall('PUBLISH', common_channel, '* ' .. mark)
+    return
+  end
+  for _, waiting in ipairs(redis.call('ZRANGE', queue, '0', '-1')) do
+    local waiter = read_waiter(waiting)
+    if waiter and waiter.channel ~= '' then
+      notify(waiter.channel, waiting)
+    end
+  end
+end
+
 local function record_success(held)
+  local once_window, mark, common_channel = string.match(success, '^(%d+) (%x+) (.*)$')
   local life = left_of(tonumber(once_window), held)
   if recovering > 0 or redis.call('EXISTS', places) == 1 then
     -- However long the job took, those who waited for it must hear. In a window their places may have been lost.
@@ -35,6 +51,7 @@ local function record_success(held)
   if life > 0 then
     redis.call('SET', record, held.fence, 'PX', digits(life))
   end
+  tell_waiters(mark, common_channel)
 end
 
 load_holders()
@@ -66,14 +83,14 @@ if found then
     free(held)
   end
   drop_watch()
-  if once_window ~= '' then
+  if success ~= '' then
     record_success(held)
   end
 elseif has_grant and barring == '1' then
   free(held) -- the grant was lost, and a late request has taken the lock anew
 else
   require_primary(lock)
-  found = once_window ~= '' and redis.call('GET', record) == fence -- the record shows that this is a resend
+  found = success ~= '' and redis.call('GET', record) == fence -- the record shows that this is a resend
 end
 
 -- In a window, the word of another handle may have been lost.
