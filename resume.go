@@ -132,7 +132,9 @@ func (c *Client) checkNotBeingReleased(name string, token store.Token) error {
 
 // learnShare takes the mode and the permits from the server, since a token does not have them.
 func (a *acquisition) learnShare(token store.Token) error {
-	_, snapshot, err := a.client.snapshot(a.ctx, a.name, store.HoldersOnly)
+	_, snapshot, err := a.client.read(a.name, func(key string) (store.Snapshot, *store.Fault) {
+		return a.client.store.StatusOfShare(a.ctx, key, token.ID)
+	})
 	if err != nil {
 		return err
 	}

@@ -148,9 +148,21 @@ func (c *Client) List(ctx context.Context, pattern string) iter.Seq2[Status, err
 func (c *Client) statuses(ctx context.Context, names []string) ([]Status, []error) {
 	statuses := make([]Status, len(names))
 	errs := make([]error, len(names))
+	keys := make([]string, len(names))
+	for i, name := range names {
+		keys[i] = c.key(name)
+	}
+	var glanced map[string]store.Snapshot
+	if len(keys) > 1 && !c.isClosed() {
+		glanced = c.store.Glance(ctx, keys)
+	}
 	var wg sync.WaitGroup
 	for i, name := range names {
-		wg.Go(func() { statuses[i], errs[i] = c.Status(ctx, name) })
+		if snapshot, ok := glanced[keys[i]]; ok {
+			statuses[i] = statusOf(name, snapshot)
+		} else {
+			wg.Go(func() { statuses[i], errs[i] = c.Status(ctx, name) })
+		}
 	}
 	wg.Wait()
 	return statuses, errs

@@ -17,22 +17,26 @@ const firstPage, noPage = "-inf", ""
 
 // Status is part of [store.Store]. A long list takes several calls, between which it may change.
 func (s *Server) Status(ctx context.Context, key string, detail store.Detail) (store.Snapshot, *store.Fault) {
-	return s.readPages(ctx, key, detail, "")
+	if detail == store.HoldersOnly {
+		return s.readPages(ctx, key, firstPage, noPage, "")
+	}
+	return s.readPages(ctx, key, firstPage, firstPage, "")
+}
+
+// StatusOfShare is part of [store.Store].
+func (s *Server) StatusOfShare(ctx context.Context, key, id string) (store.Snapshot, *store.Fault) {
+	return s.readPages(ctx, key, "="+id, noPage, "")
 }
 
 // StatusIfChanged is part of [store.Store].
 func (s *Server) StatusIfChanged(ctx context.Context, key, digest string) (store.Snapshot, *store.Fault) {
-	return s.readPages(ctx, key, store.Everything, cmp.Or(digest, "none"))
+	return s.readPages(ctx, key, firstPage, firstPage, cmp.Or(digest, "none"))
 }
 
 // readPages asks for a digest only if it is given one to compare with.
-func (s *Server) readPages(ctx context.Context, key string, detail store.Detail, knownDigest string) (store.Snapshot, *store.Fault) {
+func (s *Server) readPages(ctx context.Context, key, holdersFrom, waitersFrom, knownDigest string) (store.Snapshot, *store.Fault) {
 	const headerLength, rowLength = 6, 7
 	var snapshot store.Snapshot
-	holdersFrom, waitersFrom := firstPage, firstPage
-	if detail == store.HoldersOnly {
-		waitersFrom = noPage
-	}
 	seen := map[string]bool{} // a share that is renewed moves to a later page
 	for holdersFrom != noPage || waitersFrom != noPage {
 		reply, fault := s.run(ctx, statusScript, key, holdersFrom, waitersFrom, knownDigest)
@@ -69,6 +73,8 @@ func (s *Server) readPages(ctx context.Context, key string, detail store.Detail,
 	return snapshot, nil
 }
 
+func joinGrant(token store.Token) string { return token.ID + ":" + strconv.FormatInt(token.Fence, 10) }
+
 // SplitGrant takes apart a [store.Holder]'s Grant. A foreign holder has no fence.
 func SplitGrant(grant string) (id string, fence int64) {
 	id, digits, _ := strings.Cut(grant, ":")
@@ -83,10 +89,15 @@ func parseRow(row []string, nowMicros int64) store.Holder {
 		Owner: parseTerms(row[5]).Owner, Remaining: parseMillis(row[6]), Fence: fence,
 		Foreign: state == "f", Revoked: state == "r", Cooling: state == "c",
 	}
-	if h.Fence > 0 { // which is the time of the grant
-		h.Held = time.Duration(max(nowMicros-h.Fence, 0)) * time.Microsecond
+	if h.Fence > 0 {
+		h.Held = heldFor(h.Fence, nowMicros)
 	}
 	return h
+}
+
+// heldFor takes a fence as the time of its grant.
+func heldFor(fence, nowMicros int64) time.Duration {
+	return time.Duration(max(nowMicros-fence, 0)) * time.Microsecond
 }
 
 // Evict is part of [store.Store].

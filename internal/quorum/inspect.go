@@ -46,6 +46,14 @@ func (q *Quorum) StatusIfChanged(ctx context.Context, key, _ string) (store.Snap
 	return q.Status(ctx, key, store.Everything)
 }
 
+// StatusOfShare is part of [store.Store].
+func (*Quorum) StatusOfShare(context.Context, string, string) (store.Snapshot, *store.Fault) {
+	return store.Snapshot{}, &store.Fault{Err: unsupported("shares"), Fate: store.NotSent}
+}
+
+// Glance tells nothing, since each lock needs a vote.
+func (*Quorum) Glance(context.Context, []string) map[string]store.Snapshot { return nil }
+
 // recovering is how long it will be until a majority of the servers that have answered grants again.
 func recovering(t *tally[store.Snapshot]) time.Duration {
 	answers := slices.Concat(t.yes, t.no)

@@ -27,6 +27,10 @@ type Store interface {
 	Status(ctx context.Context, key string, detail Detail) (Snapshot, *Fault)
 	// StatusIfChanged reads everything, unless the holders still have the digest of an earlier snapshot.
 	StatusIfChanged(ctx context.Context, key, digest string) (Snapshot, *Fault)
+	// StatusOfShare leaves out the waiters, and the shares that have another id.
+	StatusOfShare(ctx context.Context, key, id string) (Snapshot, *Fault)
+	// Glance reads many locks at once, and returns those whose whole state it can tell cheaply. The rest need Status.
+	Glance(ctx context.Context, keys []string) map[string]Snapshot
 	// Vacancies reads many locks at once, and returns for how many such requests each has room, if for any. It is a
 	// hint, which may be wrong either way, and knows nothing of a recovery window. The request's key is not looked at.
 	Vacancies(ctx context.Context, request Request, keys []string) (map[string]int, *Fault)

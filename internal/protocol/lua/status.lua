@@ -9,7 +9,7 @@
 --     A waiter's state is w, and ms is how long it has waited. Waiters come in order.
 local lock, holders, shares, marker, fence_key, places, queue, requests, record = unpack(KEYS)
 local recovery,               -- see lib/marker.lua
-  holders_from, waiters_from, -- '-inf' for the first page, and '' for none
+  holders_from, waiters_from, -- '-inf' for the first page, and '' for none; or '=' and an id, for that share alone
   known_digest                -- '' unless the client wants a digest
   = unpack(ARGV)
 
@@ -75,8 +75,13 @@ local function add_holders()
     local grant = current.id .. ':' .. current.fence
     add_row(current.state, 'exclusive', grant, 1, 0, current.terms, redis.call('PTTL', lock))
   elseif is_shared(current.mode) then
+    local id = string.match(holders_from, '^=(.*)')
     local entries
-    entries, reply[4] = read_page(holders, holders_from == '-inf' and digits(now_ms()) or holders_from)
+    if id then
+      entries = {id, redis.call('ZSCORE', holders, id) or 0}
+    else
+      entries, reply[4] = read_page(holders, holders_from == '-inf' and digits(now_ms()) or holders_from)
+    end
     for i = 1, #entries, 2 do
       local share = read_share(entries[i])
       local left = entries[i + 1] - now_ms()
