@@ -15,7 +15,52 @@ func (s *Server) merge(route transport.Route, requests []transport.Request) tran
 	if requests[0].Class().Renewal {
 		return s.mergeRenewals(route, requests)
 	}
+	if s.InQuorum && !route.Slotted {
+		// These go first, since a release in the same batch expects the token that they write.
+		if merged := s.mergeAdoptions(requests); len(merged.Members) > 0 {
+			return merged
+		}
+	}
 	return s.mergeSteps(route, requests)
+}
+
+// mergeAdoptions joins those that make no key into one call of lua/adopt_many.lua.
+func (s *Server) mergeAdoptions(requests []transport.Request) transport.Merged {
+	var members []int
+	for i, request := range requests {
+		if adoption, ok := request.(*adoptCall); ok && adoption.ttl == 0 {
+			members = append(members, i)
+		}
+	}
+	if len(members) < 2 {
+		return transport.Merged{}
+	}
+
+	keys := make([]string, len(members), 3*len(members)+1)
+	var words strings.Builder
+	var greatestFence int64
+	for i, member := range members {
+		adoption := requests[member].(*adoptCall)
+		keys[i] = adoption.Key()
+		side := newSideKeys(keys[i])
+		keys = append(keys, side.of("requests"), side.of("ended"))
+		writeToken(&words, adoption.token, s.textOf(adoption.token.Terms).text)
+		words.WriteByte(' ')
+		greatestFence = max(greatestFence, adoption.token.Fence)
+	}
+	args := []string{strconv.FormatInt(greatestFence, 10), words.String()}
+	command := transport.Command{Script: adoptManyScript, Keys: append(keys, s.fence), Args: args}
+	return transport.Merged{Command: command, Members: members, Split: splitAdoptions}
+}
+
+func splitAdoptions(reply []string, give func(int, []string)) {
+	for i, letter := range reply[0] {
+		if letter == 'h' {
+			give(i, replyHeld)
+		} else {
+			give(i, nil)
+		}
+	}
 }
 
 // mergeSteps joins the usual steps of many locks into one call: those of exclusive locks or those of shares, whichever

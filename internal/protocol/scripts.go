@@ -22,6 +22,7 @@ var (
 	manyClusterScript      = script("many_cluster")
 	renewBatchScript       = script("renew_batch")
 	adoptScript            = script("adopt")
+	adoptManyScript        = script("adopt_many")
 	windowScript           = script("window")
 	statusScript           = script("status")
 	evictScript            = script("evict")

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/holdfast-go/holdfast/internal/protocol"
@@ -18,6 +19,10 @@ import (
 type claim struct {
 	quorum  *Quorum
 	request store.Request
+	// waits says that the caller would queue, and so takes a place in the client's line.
+	waits     bool
+	place     place
+	latestAsk atomic.Int64 // its number
 
 	mu     sync.Mutex
 	latest *attempt // nil if that has failed
@@ -33,8 +38,9 @@ type attempt struct {
 
 // Open is part of [store.Store].
 func (q *Quorum) Open(request store.Request) store.Claim {
-	request.Queue = false
-	return &claim{quorum: q, request: request}
+	c := &claim{quorum: q, request: request, waits: request.Queue}
+	c.request.Queue = false
+	return c
 }
 
 // Try is part of [store.Store]. It sends nothing.
@@ -71,8 +77,13 @@ func (c *claim) parts() []*protocol.Claim {
 	return c.latest.parts
 }
 
-// Ask undoes the latest attempt, and makes another.
+// Ask undoes the latest attempt, and makes another, unless the head of the client's line asks for this claim too.
 func (c *claim) Ask(ask store.Ask, listener store.Listener) {
+	c.latestAsk.Store(int64(ask.Number))
+	if refusal := c.quorum.lines.refusalFor(c.request.Key, &c.place); refusal != nil && c.parts() == nil {
+		listener.Hear(store.Answer{Verdict: store.Locked, Number: ask.Number, Refusal: refusal})
+		return
+	}
 	a := &attempt{id: protocol.NewID()}
 	for _, server := range c.quorum.servers {
 		a.parts = append(a.parts, server.OpenAs(a.id, c.request))
@@ -94,6 +105,9 @@ func (c *claim) Ask(ask store.Ask, listener store.Listener) {
 		if answer.Verdict != store.Granted {
 			// The answer waits for the servers that have granted, so that the next attempt does not run into this one.
 			c.undo(a, grants.yes).Wait(splitPatience)
+		}
+		if c.waits && c.latestAsk.Load() == int64(ask.Number) {
+			c.quorum.lines.note(c.request.Key, &c.place, listener, answer)
 		}
 		answer.Number = ask.Number
 		listener.Hear(answer)
@@ -289,8 +303,10 @@ func standingOf(renewals *tally[store.Standing]) (store.Standing, *store.Fault) 
 // End ends the claim on every server. It reports Gone if the grant cannot have had a majority.
 func (c *claim) End(ending store.Ending) (store.Standing, *store.Fault) {
 	ending.AnyFence = true // a slow server may still have its own fence in place of the agreed one
+	c.quorum.lines.leave(c.request.Key, &c.place)
 	attempts := c.attempts()
 	if ending.Worked() {
+		defer c.quorum.lines.announceRelease(c.request.Key)
 		attempts = attempts[:1] // it had a majority after all the others
 	}
 	standing := store.Gone

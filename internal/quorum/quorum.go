@@ -26,6 +26,7 @@ const closeLimit = 250 * time.Millisecond
 type Quorum struct {
 	servers []*member
 	tasks   tasks.Group
+	lines   lines
 }
 
 // A member is one of the servers.
@@ -42,7 +43,7 @@ func New(clients []redis.UniversalClient, config protocol.Config) (*Quorum, erro
 	if len(clients) < 3 {
 		return nil, fmt.Errorf("a quorum needs at least three servers, and has %d", len(clients))
 	}
-	q := new(Quorum)
+	q := &Quorum{lines: lines{byKey: make(map[string]*line)}}
 	config.Tasks = &q.tasks // a dead server must not hold up the client's Close
 	config.InQuorum = true
 	var addresses []string

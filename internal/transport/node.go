@@ -150,24 +150,40 @@ type mergedJobs struct {
 func (n *node) mergeJobs(jobs []job) (merged []mergedJobs, alone []job) {
 	route := n.route()
 	for chunk := range slices.Chunk(jobs, maxMerged) {
-		requests := make([]Request, len(chunk))
-		for i, j := range chunk {
-			requests[i] = j.request
-		}
-		m := mergedJobs{n.transport.merge(route, requests), chunk}
-		for _, member := range m.Members {
-			requests[member] = nil
-		}
-		if len(m.Members) > 0 {
-			merged = append(merged, m)
-		}
-		for i, request := range requests {
-			if request != nil {
-				alone = append(alone, chunk[i])
+		for len(chunk) > 1 {
+			m := mergedJobs{n.transport.merge(route, requestsOf(chunk)), chunk}
+			if len(m.Members) == 0 {
+				break
 			}
+			merged = append(merged, m)
+			chunk = m.others()
 		}
+		alone = append(alone, chunk...)
 	}
 	return merged, alone
+}
+
+func requestsOf(jobs []job) []Request {
+	requests := make([]Request, len(jobs))
+	for i, j := range jobs {
+		requests[i] = j.request
+	}
+	return requests
+}
+
+// others returns the jobs that are not members.
+func (m mergedJobs) others() []job {
+	var isMember [maxMerged]bool
+	for _, member := range m.Members {
+		isMember[member] = true
+	}
+	others := make([]job, 0, len(m.jobs)-len(m.Members))
+	for i, j := range m.jobs {
+		if !isMember[i] {
+			others = append(others, j)
+		}
+	}
+	return others
 }
 
 // roundTrip returns the results of the lone jobs, and then those of the merged calls.

@@ -84,7 +84,8 @@ type Class struct {
 	Urgent bool
 }
 
-// A Merger joins some of a batch's requests into one command. It returns the zero value if that is no use.
+// A Merger joins some of a batch's requests into one command, and is then given the rest. It returns the zero value
+// if that is no use.
 type Merger func(route Route, requests []Request) Merged
 
 // Merged stands for several requests.
