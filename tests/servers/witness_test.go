@@ -25,7 +25,8 @@ func newTightLocks(t *testing.T, rdb redis.UniversalClient) *holdfast.Client {
 
 func dialDirectly(network *testenv.Network) func(context.Context, string, string) (net.Conn, error) {
 	return func(ctx context.Context, _, addr string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, "tcp", network.Direct(addr))
+		_, port, _ := net.SplitHostPort(addr) // go-redis drops a loopback host from a map of slots that it is given
+		return new(net.Dialer).DialContext(ctx, "tcp", network.Direct(net.JoinHostPort("127.0.0.1", port)))
 	}
 }
 
