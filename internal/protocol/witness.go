@@ -74,7 +74,7 @@ func (s *Server) awaitWitness(request transport.Request, result transport.Result
 		if !isRefused {
 			return result
 		}
-		if time.Now().After(deadline) {
+		if time.Now().After(deadline) || tries > 0 && s.keepers.areClosed() {
 			result.Fault = &store.Fault{Fate: store.Answered, Err: fmt.Errorf("this primary may have been replaced: a replica does not "+
 				"answer, and no majority of the Sentinels or of the cluster's primaries vouches for it (if they are all gone for good, "+
 				"delete the keys that begin with %q)", s.markerStem)}
@@ -129,7 +129,13 @@ func (ks *keepers) call(s *Server, node string, p plea) <-chan struct{} {
 	return k.answered
 }
 
-// close ends each keeper once no request waits for it.
+func (ks *keepers) areClosed() bool {
+	ks.mu.Lock()
+	defer ks.mu.Unlock()
+	return ks.closed
+}
+
+// close ends the keepers. From then on a request that is refused gets one attempt at a proof.
 func (ks *keepers) close() {
 	ks.mu.Lock()
 	defer ks.mu.Unlock()
@@ -175,6 +181,10 @@ func (k *keeper) run() {
 		}
 		began := time.Now()
 		latest, fault := k.fetchProof(k.keyOnNode(key), isFirst)
+		if k.server.keepers.areClosed() {
+			k.answer()
+			continue
+		}
 		trustLeft := max(time.Until(latest.trustedUntil), 0)
 		isInDoubt := latest.primary != "" && trustLeft == 0
 		if !isInDoubt {
@@ -355,7 +365,10 @@ func (k *keeper) askCluster(key string) bool {
 		}
 	}
 	vouching := map[string]bool{self: true}
-	for len(vouching) < blockingShare(len(voters)) {
+	for unheard := len(voters) - 1; len(vouching) < blockingShare(len(voters)); unheard-- {
+		if unheard == 0 {
+			return false
+		}
 		select {
 		case view := <-views:
 			id, known := parseVoters(view.Reply)
