@@ -27,5 +27,6 @@
 // [ErrInDoubt]. Elsewhere, pass [Lease.Fence] to the store, and have it refuse a lower fence than it has seen.
 //
 // A second holder can get in if the key is deleted, also by [Client.ForceRelease], or the server's clock steps
-// forward. The first then finds out when it next renews. docs/guarantees.md has the rarer cases.
+// forward. The first then finds out when it next renews. A primary that something other than Sentinel or Cluster
+// replaces while it lives needs [WithReplicas]. docs/guarantees.md has the rarer cases.
 package holdfast

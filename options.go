@@ -150,6 +150,9 @@ func WithSuffix(suffix string) ClientOption {
 // a flush or an eviction. For that long the server grants nothing new, while the holders that are alive put their
 // locks back. [Client.Acquire] waits for that, and a call that may not wait gets [ErrRecovering].
 //
+// Under Sentinel and on a cluster it also stops a primary that has been replaced while it lives, which makes the window
+// after a failover a few seconds longer.
+//
 // The default is 20 s, and allows any TTL. A window that is given here is from 100 ms to 30 days, and no TTL may be
 // above it. All clients of a prefix need the same window. Each node of a cluster, and each server of a quorum, has its
 // own. An exclusive lock is not put back if old data has brought back over 1,000 of its readers.

@@ -16,7 +16,7 @@ func checkOut(locks *holdfast.Client) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		user := r.PathValue("user")
 		err := locks.Do(r.Context(), "user:"+user, func(ctx context.Context, _ *holdfast.Lease) error {
-			return charge(ctx, user) // ctx ends before anybody else can get the lock
+			return charge(ctx, user) // ctx ends with the request, or before another can get the lock
 		}, holdfast.WithWait(time.Second))
 		if errors.Is(err, holdfast.ErrLocked) {
 			http.Error(w, "busy", http.StatusConflict)
