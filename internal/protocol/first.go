@@ -53,7 +53,7 @@ func (s *Server) newTake(r *store.Request) *firstCall {
 	if !isPlain(r) || s.contended.has(r.Key) {
 		return nil
 	}
-	return s.newFirst(s.takeStep(NewID(), SideKey(r.Key, "places"), r), r.Caller, r.Deadline)
+	return s.newFirst(r.Caller, s.takeStep(NewID(), SideKey(r.Key, "places"), r), r.Deadline)
 }
 
 func (s *Server) tried(call *firstCall, r *store.Request, beat <-chan struct{}) store.Tried {
@@ -96,7 +96,7 @@ type firstCall struct {
 	heir     transport.Call // the claim's request that has taken it over
 }
 
-func (s *Server) newFirst(usual step, caller context.Context, deadline time.Time) *firstCall {
+func (s *Server) newFirst(caller context.Context, usual step, deadline time.Time) *firstCall {
 	call, _ := s.idleCalls.Get().(*firstCall)
 	if call == nil {
 		call = &firstCall{server: s, ring: make(chan struct{}, 1)}

@@ -71,7 +71,7 @@ func (g *plainGrant) newFree(ending *store.Ending) *firstCall {
 	g.freeing = true
 	free := g.taken
 	free.fence, free.passes = ending.Token.Fence, s.contended.has(free.key)
-	return s.newFirst(free, ending.Caller, time.Time{})
+	return s.newFirst(ending.Caller, free, time.Time{})
 }
 
 func (g *plainGrant) await(call *firstCall, beat <-chan struct{}) (freed bool) {
