@@ -210,10 +210,11 @@ func (g *Group) Release(ctx context.Context) error {
 
 // releaseAll sends the usual releases together, and completes the others side by side.
 func (g *Group) releaseAll(ctx context.Context, complete func(*Lease, pendingRelease) error) []error {
+	now := endOverdue(g.leases)
 	releases := make([]pendingRelease, len(g.leases))
 	claims, endings := make([]store.Claim, len(g.leases)), make([]store.Ending, len(g.leases))
 	for i, lease := range g.leases {
-		releases[i] = lease.beginRelease(ctx)
+		releases[i] = lease.beginRelease(ctx, now)
 		if endings[i] = releases[i].ending; endings[i].Handles == store.OneHandle {
 			claims[i] = lease.claim
 		}

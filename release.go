@@ -26,7 +26,7 @@ type releaseRecord struct {
 // [ErrUnavailable] the release goes on in the background, until it is confirmed, the lock has expired or the client
 // is closed. Another call tries again too, and says how that went.
 func (l *Lease) Release(ctx context.Context) error {
-	return l.completeRelease(l.beginRelease(ctx))
+	return l.completeRelease(l.beginRelease(ctx, endOverdue(l.alone[:])))
 }
 
 // A pendingRelease is one that has ended the lease, and has yet to tell the server.
@@ -36,10 +36,17 @@ type pendingRelease struct {
 	wasHeld, isAnothers bool
 }
 
-func (l *Lease) beginRelease(ctx context.Context) pendingRelease {
+// endOverdue comes before a release, since a lease whose time has run out is lost and not released. It returns the time.
+func endOverdue(leases []*Lease) time.Time {
 	now := time.Now()
-	_ = l.errAt(now) // a lease whose time has run out is lost, and not released
+	for _, lease := range leases {
+		_ = lease.errAt(now)
+	}
+	return now
+}
 
+// beginRelease tells no observer, which might wait for this very release.
+func (l *Lease) beginRelease(ctx context.Context, now time.Time) pendingRelease {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.state == releasing || l.state == released {

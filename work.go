@@ -13,7 +13,7 @@ func (c *Client) run(ctx context.Context, l *Lease, fn func(context.Context, *Le
 	defer c.work.End()
 	l.beginWork()
 	work := c.workContext(ctx, l.alone[:])
-	defer func() { leaseErr = l.finish(l.beginRelease(ctx)) }()
+	defer func() { leaseErr = l.finish(l.beginRelease(ctx, endOverdue(l.alone[:]))) }()
 	if err := work.tooLate(); err != nil {
 		return err, nil
 	}

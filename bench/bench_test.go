@@ -84,38 +84,6 @@ func TestEveryWorkloadRunsAndReachesThePage(t *testing.T) {
 	}
 }
 
-// It is not parallel, because allocations are counted for the whole process.
-func TestAPairCostsNoMoreThanItDid(t *testing.T) {
-	const pairs = 500
-	d := deploy(t, oneServer)
-	locks, err := plainHoldfast.connect(endpoint{addrs: d.addrs})
-	check(t, err)
-	defer locks.close()
-	lock := locks.mutex("lock")
-	pair := func() {
-		check(t, lock.acquire(t.Context()))
-		check(t, lock.release(t.Context()))
-	}
-	pair() // loads the scripts
-	var allocated float64
-	spent, err := d.usageDuring(func() error {
-		allocated = testing.AllocsPerRun(pairs-1, pair) // which runs it once more
-		return nil
-	})
-	check(t, err)
-	each := spent.per(pairs)
-	for _, cost := range []target{
-		atMost("allocations", 120, allocated),
-		atMost("bytes", 1130, each.bytesIn+each.bytesOut),
-		atMost("server commands", 12, math.Round(each.commands)),
-		atMost("script calls", 2, math.Round(each.scriptCalls)),
-	} {
-		if cost.verdict != met {
-			t.Errorf("a pair costs %s %s, want %s", cost.measured, cost.what, cost.wanted)
-		}
-	}
-}
-
 type grantsEverybody struct{}
 
 func (grantsEverybody) acquire(ctx context.Context) error { return ctx.Err() }

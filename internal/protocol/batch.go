@@ -12,6 +12,9 @@ import (
 
 // merge is a [transport.Merger]. Renewals have lanes of their own, so a batch has either those or the rest.
 func (s *Server) merge(route transport.Route, requests []transport.Request) transport.Merged {
+	if _, isTagged := hashTag(s.Prefix); isTagged {
+		route.Slotted = false // all keys share one slot, and can be declared
+	}
 	if requests[0].Class().Renewal {
 		return s.mergeRenewals(route, requests)
 	}

@@ -34,8 +34,9 @@ func (c *renewCall) Class() transport.Class {
 
 func (c *renewCall) isFromLease() bool { return !c.ValidUntil.IsZero() }
 
+// isLean is false where replicas are to confirm a write, since the lean script may make none.
 func (c *renewCall) isLean() bool {
-	return !c.general && !c.Revoked && c.isFromLease() && c.resumedFor() == 0
+	return !c.general && c.Replicas == 0 && !c.Revoked && c.isFromLease() && c.resumedFor() == 0
 }
 
 // resumedFor is for how long the server is to know that the grant has this handle beside its first.

@@ -226,14 +226,14 @@ func clusterFailsOverLive(t *testing.T, cluster *testenv.Cluster) {
 
 func clusterLosesPrimary(t *testing.T, cluster *testenv.Cluster) {
 	rdb, old := cluster.Client(), cluster.NodeFor("{job}")
-	locks := newLocks(t, rdb)
+	locks := newLocks(t, rdb, noRecovery)
 	checkDeathOfPrimary(t, rdb, old, cluster.Partner(old), func() {
 		cluster.Failover(old)
-		checkBurst(t, newLocks(t, cluster.Client()), "one node down")
+		checkBurst(t, newLocks(t, cluster.Client(), noRecovery), "one node down")
 		old.Restart()
 		cluster.Settle()
 	})
-	checkEveryKind(t, locks, newLocks(t, rdb, holdfast.WithReplicas(1)), "{job}after")
+	checkEveryKind(t, locks, newLocks(t, rdb, noRecovery, holdfast.WithReplicas(1)), "{job}after")
 }
 
 func TestAClusterNodeThatIsDownDelaysNoOther(t *testing.T) {

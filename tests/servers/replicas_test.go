@@ -222,3 +222,20 @@ func checkClosedRedisClient(t *testing.T, rdb redis.UniversalClient) {
 		wantError(t, err, redis.ErrClosed)
 	}
 }
+
+// WAIT vouches only for what its connection has written.
+func TestRenewalThatWaitsForReplicasWritesEvenIfTheLockHasLonger(t *testing.T) {
+	t.Parallel()
+	ctx, primary := t.Context(), testenv.NewServer(t)
+	primary.NewReplica()
+	rdb := primary.Client()
+	lease := startAcquire(t, newLocks(t, rdb, noRecovery), "job", holdfast.WithTTL(longTTL), holdfast.WithReplicas(1)).granted()
+	must(t, rdb.Expire(ctx, "job", 2*longTTL).Err())
+	changes := func() string {
+		return rdb.InfoMap(ctx, "persistence").Item("Persistence", "rdb_changes_since_last_save")
+	}
+	before := changes()
+	if must(t, lease.Renew(ctx)); changes() == before {
+		t.Error("the renewal wrote nothing")
+	}
+}

@@ -219,3 +219,25 @@ func TestStoppedFollowsALossOnceTheFunctionHasReturned(t *testing.T) {
 		})
 	}
 }
+
+func TestObserverMayReleaseAGroupWhoseLeasesRunOutTogether(t *testing.T) {
+	for range 20 { // the order of their timers is chance
+		simulate(t, 1, func(w *world) {
+			var group atomic.Pointer[holdfast.Group]
+			var returned atomic.Int32
+			h := w.newHost(holdfast.WithObserver(func(event holdfast.Event) {
+				if event.Kind == holdfast.EventLost {
+					_ = group.Load().Release(w.Context())
+					returned.Add(1)
+				}
+			}))
+			names := numbered(5)
+			g, err := h.AcquireAll(w.Context(), names, holdfast.WithMaxHold(2*time.Second))
+			w.must(err)
+			group.Store(g)
+			if w.pass(3 * time.Second); returned.Load() == 0 || w.taken(names) > 0 {
+				w.Fatalf("%d releases have returned, and %d locks are left", returned.Load(), w.taken(names))
+			}
+		})
+	}
+}

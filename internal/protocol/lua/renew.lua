@@ -21,7 +21,8 @@ local recovery, -- see lib/marker.lua
 --include listing
 
 require_primary(lock) -- after which a full server lets the script go on
-local recovering = check_server()
+-- Where the marker is in the migrating slot and cannot be named, the window may be open.
+local recovering = check_server() or not marker and window_ms + 0
 if not recovering then
   return {'unmarked'}
 end

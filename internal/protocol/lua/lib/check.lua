@@ -46,11 +46,7 @@ local function passes_recheck(record, reads_only)
   local key, listing = key_of_copy(record.home), can_evict and '0' or '-'
   local text = table.concat({record.primary, digits(record.since), digits(now), listing, record.home, record.rest}, ' ')
   if not reads_only and type(redis.pcall('ZADD', key, '0', text)) == 'number' then -- which a full server refuses
-    redis.call('ZREMRANGEBYSCORE', key, '0', digits(now))
-    redis.call('ZADD', key, '0', text)
-    if not can_evict then
-      redis.call('PEXPIRE', key, MARKER_TTL_MS)
-    end
+    replace_record(key, text, digits(now), not can_evict)
   end
   return true
 end

@@ -53,6 +53,21 @@ local function read_marker()
   return found
 end
 
+-- Also drops what is listed up to a score. It never leaves the key empty, which a migrating slot would not let it make anew.
+local function replace_record(key, text, up_to, expires)
+  local old = redis.call('ZRANGEBYSCORE', key, '0', '0')
+  redis.call('ZADD', key, '0', text)
+  for _, record in ipairs(old) do
+    if record ~= text then
+      redis.call('ZREM', key, record)
+    end
+  end
+  redis.call('ZREMRANGEBYSCORE', key, '(0', up_to)
+  if expires then
+    redis.call('PEXPIRE', key, MARKER_TTL_MS)
+  end
+end
+
 -- Takes locks and their grants' ids off the list, for a script that has had no other reason to read the marker.
 local function unlist_freed(...)
   if numbers == DECLARED then

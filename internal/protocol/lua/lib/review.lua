@@ -191,15 +191,10 @@ local function review(replication, reads_only, keeper)
 
   local function store(number, text, keeps_list)
     local key = key_of_copy(number)
-    if keeps_list and redis.call('PTTL', key) < 0 then
-      redis.call('ZREMRANGEBYSCORE', key, '0', digits(now))
-    else
+    if listing and redis.call('PTTL', key) >= 0 then -- a volatile-* policy takes only keys that have a TTL
       redis.call('DEL', key)
     end
-    redis.call('ZADD', key, '0', text)
-    if not listing then -- a volatile-* policy takes only keys that have a TTL
-      redis.call('PEXPIRE', key, MARKER_TTL_MS)
-    end
+    replace_record(key, text, keeps_list and digits(now) or '+inf', not listing)
   end
 
   local is_recovering = since + window >= now
