@@ -147,6 +147,9 @@ func (c *askCall) report(result transport.Result) {
 	}
 	if answer.Verdict == store.Granted {
 		c.fence = answer.Fence
+		if c.usual != nil {
+			c.grantedUnwanted = result.Ended
+		}
 	}
 	if c.awaitedRun == "" {
 		c.awaitedRun = reply.awaitedRun

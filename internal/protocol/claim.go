@@ -38,9 +38,11 @@ type Claim struct {
 	inFlight, asksInFlight int
 	settled                chan struct{} // made by End if there are any, and closed when there are none
 	// takes counts the outcomes that show a grant or a place, and fence is that of the latest grant.
-	takes       int
-	fence       int64
-	releaseSent bool
+	takes int
+	fence int64
+	// grantedUnwanted is when a lean script granted the lock, if one did. Nobody waited then.
+	grantedUnwanted time.Time
+	releaseSent     bool
 	// Unless a request is in flight, or one of the renewals that renewing counts, the server has nothing after goneBy.
 	renewing int
 	goneBy   time.Time

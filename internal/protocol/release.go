@@ -137,7 +137,7 @@ func (c *releaseCall) Depart(route transport.Route) bool {
 	isBusyShare := c.ending.Token.Share && c.server.contended.has(c.Key())
 	if fence != 0 && !c.general && !isBusyShare && !c.barring && !c.lockKeyOnly && !c.server.leavesSomething(&c.ending) {
 		terms := cmp.Or(c.ending.Token.Terms, c.request.Terms)
-		c.usual = &step{key: c.Key(), places: c.places, id: c.id, terms: c.server.textOf(terms), fence: fence}
+		c.usual = &step{key: c.Key(), places: c.places, id: c.id, terms: c.server.textOf(terms), fence: fence, granted: c.grantedUnwanted}
 		if c.ending.Token.Share {
 			c.usual.share.mode = store.Shared // to free one, either will do
 		}
