@@ -5,7 +5,7 @@ go 1.26.0
 require (
 	github.com/go-co-op/gocron/v2 v2.19.0
 	github.com/google/uuid v1.6.0
-	github.com/holdfast-go/holdfast v0.0.0-20270102064430-ad39ec7b5632
+	github.com/holdfast-go/holdfast v0.0.0-20270102081311-3cccaa5223dd
 	github.com/redis/go-redis/v9 v9.24.0
 )
 

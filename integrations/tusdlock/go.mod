@@ -3,7 +3,7 @@ module github.com/holdfast-go/holdfast/integrations/tusdlock
 go 1.26.0
 
 require (
-	github.com/holdfast-go/holdfast v0.0.0-20270102064430-ad39ec7b5632
+	github.com/holdfast-go/holdfast v0.0.0-20270102081311-3cccaa5223dd
 	github.com/redis/go-redis/v9 v9.24.0
 	github.com/tus/tusd/v2 v2.9.1
 )
