@@ -61,8 +61,8 @@ func (f flowLimit) after(t trip) flowLimit {
 	case isQuick:
 		f.span.easyLoad = max(f.span.easyLoad, t.inFlight)
 		// One stall must not pass for the link's latency for long.
-		f.span.latency -= f.span.latency / 32
-		f.spanBefore.latency -= f.spanBefore.latency / 32
+		f.span.latency -= f.span.latency / 128
+		f.spanBefore.latency -= f.spanBefore.latency / 128
 	case f.isLatency(t):
 		f.span.latency = max(f.span.latency, t.took)
 		if t.took >= f.shrunkBy.took*3/4 {
@@ -97,7 +97,7 @@ func slowAfter(usual time.Duration) time.Duration { return usual + usual/4 + max
 
 // isLatency takes a slow trip, and reports whether less load would not have made it quick.
 func (f flowLimit) isLatency(t trip) bool {
-	isLight := t.inFlight == 1 || t.inFlight <= max(f.span.easyLoad, f.spanBefore.easyLoad)/2
+	isLight := t.inFlight == 1 || t.inFlight <= max(f.span.easyLoad, f.spanBefore.easyLoad)*3/4
 	isNoQuicker := t.inFlight <= f.shrunkBy.inFlight/4 && t.took >= f.shrunkBy.took*3/4
 	return isLight || isNoQuicker
 }
