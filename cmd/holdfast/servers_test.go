@@ -141,7 +141,7 @@ func TestHistoryThatHangsKeepsTheCommandsExitCode(t *testing.T) {
 	p.expect("ready")
 	recording := proxy.HoldRequests(testenv.Command("watch"))
 	p.askToEnd()
-	recording.Wait()
+	testenv.Eventually(t, "the write to be tried on a second connection", func() bool { return recording.Count() > 1 })
 	// The lease ends while the write hangs, and so after the command.
 	start(t, server.Addr(), "revoke", "job").exits(0)
 	p.expect("may lack the end")

@@ -263,7 +263,7 @@ func (k *keeper) fetchProof(key string, isFirst bool) (report, *store.Fault) {
 	}
 
 	// Hellos take seconds to gather, so a keeper that stays listens before it needs them.
-	if latest.sentinels > 0 && !(isFirst && lasts(latest)) {
+	if latest.sentinels > 0 && (!isFirst || !lasts(latest)) {
 		k.listen(key)
 	}
 	if lasts(latest) {

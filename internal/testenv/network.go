@@ -46,7 +46,7 @@ func (n *Network) NewSentinel(replicas int, args ...string) *Sentinel {
 // NewReplicatedCluster is [NewReplicatedCluster] on the network.
 func (n *Network) NewReplicatedCluster(args ...string) *Cluster {
 	n.t.Helper()
-	return newCluster(n.t, 3, 6, append([]string{"--cluster-node-timeout", "3000"}, args...), func(t T, args ...string) *Server {
+	return newCluster(n.t, 3, 6, append([]string{"--cluster-node-timeout", "3000"}, args...), func(_ T, args ...string) *Server {
 		s := n.prepareServer()
 		n.relay(s, s.announced+busOffset, s.port+busOffset, n.senderOnBus)
 		port := strconv.Itoa(s.announced)

@@ -28,8 +28,8 @@ func wantRecovering(t *testing.T, locks *holdfast.Client, name string, opts ...h
 }
 
 // keptOut asks for a lock that was lost, and that its holder may have put back already.
-func keptOut(ctx context.Context, locks *holdfast.Client, name string, opts ...holdfast.Option) error {
-	_, err := locks.TryAcquire(ctx, name, opts...)
+func keptOut(ctx context.Context, locks *holdfast.Client, name string) error {
+	_, err := locks.TryAcquire(ctx, name)
 	if errors.Is(err, holdfast.ErrRecovering) || errors.Is(err, holdfast.ErrLocked) {
 		return nil
 	}

@@ -165,7 +165,7 @@ func TestAClusterPrimaryThatHasBeenReplacedGrantsAndRenewsNothing(t *testing.T) 
 	network := testenv.NewNetwork(t)
 	// The old primary would notice by itself after this long.
 	cluster := network.NewReplicatedCluster("--cluster-node-timeout", "60000")
-	slots, err := cluster.Nodes[0].Client().ClusterSlots(t.Context()).Result()
+	slots, err := cluster.Nodes[0].Client().ClusterSlots(t.Context()).Result() //nolint:staticcheck // go-redis takes a fixed map only in this form
 	must(t, err)
 	connect := func() redis.UniversalClient { return pinnedClusterClient(t, network, slots) }
 	old := cluster.NodeFor("woken")
@@ -270,8 +270,9 @@ func TestAWitnessedPrimaryCostsNoFurtherRoundTrip(t *testing.T) {
 		awaitOverrun()
 		before := calls.Load()
 		lease := hold(t, locks, "counted")
-		defer lease.Release(t.Context())
-		return calls.Load()-before == 1
+		made := calls.Load() - before
+		must(t, lease.Release(t.Context()))
+		return made == 1
 	})
 }
 

@@ -161,12 +161,13 @@ func (l *ledger) readMarker(server *embedded.Server, key string, found func(stor
 		}
 	}
 	found(stored{kind: storedMarker}, never)
-	members, _ := server.SortedSet(key)
-	for member, score := range members {
+	members, _ := server.ZMembers(key) // SortedSet would share the server's map
+	for _, member := range members {
+		score, _ := server.ZScore(key, member) // 0 if it has just gone
 		if lockKey, isLost := strings.CutSuffix(member, ":~hf:lost"); isLost {
 			foundWindow(l.nameOf(lockKey), int64(score))
-		} else if score == 0 {
-			since := number(strings.Fields(member)[1]) // PRIMARY SINCE ...
+		} else if fields := strings.Fields(member); score == 0 && len(fields) > 1 {
+			since := number(fields[1]) // PRIMARY SINCE ...
 			foundWindow("", since+l.recoveryWindow.Milliseconds()+1)
 		}
 	}

@@ -546,8 +546,10 @@ func TestTryOfAPoolSucceedsOnASlowLink(t *testing.T) {
 				w.hold(w.newHost(), name)
 			}
 			h.link.Distance(1100 * time.Millisecond) // about the most that a try for one name bears
-			if got := w.acquireAny(h, names, holdfast.WithWait(0)).succeeded(w).Name(); got != names[held] {
-				w.Errorf("it took %s", got)
+			// The read is too slow to choose by, so any free name will do.
+			got := w.acquireAny(h, names, holdfast.WithWait(0)).succeeded(w).Name()
+			if w.pass(10 * time.Second); !slices.Contains(names[held:], got) || w.taken(names) != held+1 {
+				w.Errorf("it took %s, and %d are taken", got, w.taken(names))
 			}
 		})
 	}

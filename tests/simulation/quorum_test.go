@@ -5,7 +5,7 @@ import (
 	"errors"
 	"strconv"
 	"strings"
-"sync/atomic"
+	"sync/atomic"
 	"testing"
 	"time"
 

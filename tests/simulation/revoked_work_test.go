@@ -195,7 +195,7 @@ func TestRevokedLeaseFromAcquireRunsOutOnceNoFunctionIsUnderIt(t *testing.T) {
 		h := w.newRecoveringHost()
 		lease := w.hold(h, "job")
 		w.run(func() error { return h.Do(lease.Context(), "job", w.slowToStop, holdfast.Reentrant()) })
-		const lastRenewal = stoppedAt / (ttl / 3) * (ttl / 3)
+		const lastRenewal = stoppedAt - stoppedAt%(ttl/3)
 		w.wantFollows(w.revokeAndWait(), lastRenewal+ttl)
 	})
 }
