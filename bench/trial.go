@@ -139,7 +139,7 @@ func runTrial(w workload, entrant contender, d deployment, cfg config) (trial, e
 	}
 
 	// One caller loads the scripts, since all at once would fill a narrow link for seconds. The warm-up opens connections.
-	duration := cfg.duration * max(w.stretch, 1)
+	duration := cfg.duration * time.Duration(max(w.stretch, 1))
 	if _, err := drive(w, entrant, callers[:1], 0); err != nil {
 		return trial{}, err
 	}

@@ -20,7 +20,7 @@ type workload struct {
 	isFeature   bool
 	work, pause time.Duration
 	// stretch lengthens the trials of a workload that has few pairs a second.
-	stretch time.Duration
+	stretch int
 	// overPeers and overNoRecovery are the targets for holdfast's rate, as a multiple of the best peer's and of its
 	// own under WithRecovery(0). Zero sets none.
 	overPeers, overNoRecovery float64
