@@ -32,7 +32,8 @@ func TestAStaleHolderIsRefusedFromItsSuccessorsClaimOn(t *testing.T) {
 	accounts := must(openStore(ctx, filepath.Join(t.TempDir(), "bank.db")))
 	defer accounts.db.Close()
 	acquire := func() *holdfast.Lease {
-		locks := must(holdfast.New(server.Client()))
+		// Without a recovery window, a restart makes the second holder that this test needs.
+		locks := must(holdfast.New(server.Client(), holdfast.WithRecovery(0)))
 		t.Cleanup(func() { _ = locks.Close() })
 		return must(locks.Acquire(ctx, "account:42"))
 	}
