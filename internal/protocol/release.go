@@ -11,12 +11,7 @@ import (
 	"github.com/holdfast-go/holdfast/internal/transport"
 )
 
-const (
-	releaseLimit = 5 * time.Second
-	// settleLimit is how long the release of a caller that has left waits for the answer to its last request. With
-	// that answer it needs no bar, and may not be needed at all.
-	settleLimit = 100 * time.Millisecond
-)
+const releaseLimit = 5 * time.Second
 
 // End is part of [store.Claim]. Its script is lua/release.lua, unless the usual step will do (step.go).
 func (c *Claim) End(ending store.Ending) (store.Standing, *store.Fault) { return c.end(ending, nil) }
@@ -26,10 +21,7 @@ func (c *Claim) end(ending store.Ending, first *firstCall) (store.Standing, *sto
 	again, settled := c.stop()
 	again = again && first == nil
 	if settled != nil && !ending.Worked() {
-		select {
-		case <-settled:
-		case <-time.After(settleLimit):
-		}
+		c.server.bars.awaitAnswers(settled)
 	}
 
 	c.mu.Lock()

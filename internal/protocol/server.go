@@ -50,6 +50,7 @@ type Server struct {
 	pulse      retry.Pulse
 	lastTerms  atomic.Pointer[termsText]
 	contended  contendedNames
+	bars       barRation
 	idleCalls  sync.Pool // of *firstCall
 	keepers    keepers
 }
