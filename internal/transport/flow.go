@@ -6,6 +6,9 @@ const (
 	minLimit, firstLimit, maxLimit = 4, 256, 8192
 	// maxQueueing is how much longer than usual a reply may take before the limit shrinks.
 	maxQueueing = 100 * time.Millisecond
+	// maxLatency is the longest reply time that is put down to the link. A queue of other clients' requests looks
+	// the same, and if none of them gave way it would grow until leases ran out.
+	maxLatency = 300 * time.Millisecond
 	// The usual reply time is the shortest in this span and the one before, so that it follows a change of route.
 	usualSpan = 5 * time.Second
 )
@@ -61,8 +64,8 @@ func (f flowLimit) after(t trip) flowLimit {
 	case isQuick:
 		f.span.easyLoad = max(f.span.easyLoad, t.inFlight)
 		// One stall must not pass for the link's latency for long.
-		f.span.latency -= f.span.latency / 128
-		f.spanBefore.latency -= f.spanBefore.latency / 128
+		f.span.latency -= f.span.latency / 32
+		f.spanBefore.latency -= f.spanBefore.latency / 32
 	case f.isLatency(t):
 		f.span.latency = max(f.span.latency, t.took)
 		if t.took >= f.shrunkBy.took*3/4 {
@@ -99,7 +102,7 @@ func slowAfter(usual time.Duration) time.Duration { return usual + usual/4 + max
 func (f flowLimit) isLatency(t trip) bool {
 	isLight := t.inFlight == 1 || t.inFlight <= max(f.span.easyLoad, f.spanBefore.easyLoad)*3/4
 	isNoQuicker := t.inFlight <= f.shrunkBy.inFlight/4 && t.took >= f.shrunkBy.took*3/4
-	return isLight || isNoQuicker
+	return t.took <= maxLatency && (isLight || isNoQuicker)
 }
 
 func (f flowLimit) shrunkAfter(t trip) flowLimit {

@@ -34,6 +34,7 @@ func TestFlowLimitFollowsTheReplies(t *testing.T) {
 		"a later one was quick":   {minLimit, []trip{quick, under(2, 1100*ms, 20*ms), slow(time.Second, 200)}, firstLimit},
 		"less load is no quicker": {minLimit, []trip{quick, slow(time.Second, 200), slow(2*time.Second, 100), slow(3*time.Second, 50)}, firstLimit},
 		"less load is quicker":    {minLimit, []trip{quick, under(200, 0, 800*ms), under(100, time.Second, 400*ms), slow(3*time.Second, 50)}, 25},
+		"other clients' queue":    {minLimit, []trip{quick, under(200, 0, 800*ms), under(100, time.Second, 800*ms), under(50, 2*time.Second, 800*ms)}, 25},
 		"two that were together":  {minLimit, []trip{quick, slow(time.Second, 200), slow(1100*ms, 200)}, 100},
 		"two in a row":            {minLimit, []trip{quick, slow(time.Second, 200), slow(2*time.Second, 100)}, 50},
 		"down to the least":       {minLimit, []trip{quick, slow(time.Second, 4), slow(2*time.Second, 4), slow(3*time.Second, 4), slow(4*time.Second, 4)}, minLimit},

@@ -121,6 +121,24 @@ func TestOverloadedLinkCarriesTheCallsThatCanStillBeGranted(t *testing.T) {
 	})
 }
 
+// Only a few ids are barred before their answers have come.
+func TestCallersThatLeaveASlowServerAreUndoneTogether(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		h, names := w.newMergingHost(), numbered(200)
+		w.warmUp(h)
+		h.link.Delay(200 * time.Millisecond)
+		calls := h.link.Record(testenv.Script)
+		ctx, cancel := context.WithTimeout(w.Context(), 50*time.Millisecond)
+		defer cancel()
+		for _, name := range names {
+			w.run(func() error { return errOf(h.Acquire(ctx, name)) })
+		}
+		if w.pass(5 * time.Second); w.taken(names) > 0 || calls.Count() > len(names)/2 {
+			w.Errorf("%d locks are left after %d calls", w.taken(names), calls.Count())
+		}
+	})
+}
+
 func TestDeadConnectionDoesNotHoldUpALaneThatHasShrunk(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		w.readTimeout = time.Minute
