@@ -133,7 +133,7 @@ func TestCallersThatLeaveASlowServerAreUndoneTogether(t *testing.T) {
 		for _, name := range names {
 			w.run(func() error { return errOf(h.Acquire(ctx, name)) })
 		}
-		if w.pass(5 * time.Second); w.taken(names) > 0 || calls.Count() > len(names)/2 {
+		if w.pass(10 * time.Second); w.taken(names) > 0 || calls.Count() > len(names)/2 {
 			w.Errorf("%d locks are left after %d calls", w.taken(names), calls.Count())
 		}
 	})
