@@ -112,18 +112,9 @@ func (c *askCall) Command(route transport.Route) transport.Command {
 	}}
 }
 
-func (c *askCall) Finish(result transport.Result) {
-	result = spelledOut(result)
-	switch {
-	case isUndone(result):
-		c.usual = nil
-		c.server.transport.SendAfter(c, result)
-	case isUsual(result):
-		c.report(result)
-	default:
-		go c.finishSlowly(result)
-	}
-}
+func (c *askCall) Finish(result transport.Result) { c.server.finish(c, result) }
+
+func (c *askCall) turnGeneral() { c.usual = nil }
 
 func (c *askCall) finishSlowly(result transport.Result) { c.report(c.server.followUp(c, result)) }
 

@@ -126,14 +126,15 @@ func (c *releaseCall) Depart(route transport.Route) bool {
 		fence = c.fence
 	}
 	c.usual = nil
-	isBusyShare := c.ending.Token.Share && c.server.contended.has(c.Key())
+	isContended := c.server.contended.has(c.Key())
+	isBusyShare := c.ending.Token.Share && isContended
 	if fence != 0 && !c.general && !isBusyShare && !c.barring && !c.lockKeyOnly && !c.server.leavesSomething(&c.ending) {
 		terms := cmp.Or(c.ending.Token.Terms, c.request.Terms)
 		c.usual = &step{key: c.Key(), places: c.places, id: c.id, terms: c.server.textOf(terms), fence: fence, granted: c.grantedUnwanted}
 		if c.ending.Token.Share {
 			c.usual.share.mode = store.Shared // to free one, either will do
 		}
-		c.usual.passes = c.server.contended.has(c.Key())
+		c.usual.passes = isContended
 	}
 	return true
 }
@@ -186,18 +187,9 @@ func (c *releaseCall) Command(route transport.Route) transport.Command {
 	return transport.Command{Script: releaseScript, Keys: c.server.scriptKeys(c.Key(), route.Slotted, keyCount), Args: args}
 }
 
-func (c *releaseCall) Finish(result transport.Result) {
-	result = spelledOut(result)
-	switch {
-	case isUndone(result):
-		c.general = true
-		c.server.transport.SendAfter(c, result)
-	case isUsual(result):
-		c.report(result)
-	default:
-		go c.finishSlowly(result)
-	}
-}
+func (c *releaseCall) Finish(result transport.Result) { c.server.finish(c, result) }
+
+func (c *releaseCall) turnGeneral() { c.general = true }
 
 func (c *releaseCall) finishSlowly(result transport.Result) {
 	result = c.server.followUp(c, result)

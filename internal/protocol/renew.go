@@ -89,18 +89,9 @@ func (c *renewCall) grantsKeys() int {
 	return exclusiveKeys
 }
 
-func (c *renewCall) Finish(result transport.Result) {
-	result = spelledOut(result)
-	switch {
-	case isUndone(result):
-		c.general = true
-		c.server.transport.SendAfter(c, result)
-	case isUsual(result):
-		c.report(result)
-	default:
-		go c.finishSlowly(result)
-	}
-}
+func (c *renewCall) Finish(result transport.Result) { c.server.finish(c, result) }
+
+func (c *renewCall) turnGeneral() { c.general = true }
 
 func (c *renewCall) finishSlowly(result transport.Result) {
 	result = c.server.followUp(c, result)

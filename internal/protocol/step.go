@@ -46,6 +46,29 @@ func isUndone(result transport.Result) bool {
 	return result.Fault == nil && slices.Equal(result.Reply, replyUndone)
 }
 
+// A leanFirstCall may try a lean script before its general one.
+type leanFirstCall interface {
+	transport.Call
+	turnGeneral()
+	// report takes the final result. finishSlowly takes one that needs more requests first, and may block.
+	report(transport.Result)
+	finishSlowly(transport.Result)
+}
+
+// finish does not block, since it runs on the goroutine that carries requests.
+func (s *Server) finish(call leanFirstCall, result transport.Result) {
+	result = spelledOut(result)
+	switch {
+	case isUndone(result):
+		call.turnGeneral()
+		s.transport.SendAfter(call, result)
+	case isUsual(result):
+		call.report(result)
+	default:
+		go call.finishSlowly(result)
+	}
+}
+
 // A step takes one lock, or frees it.
 type step struct {
 	key, places, id string
