@@ -42,7 +42,7 @@ func (e exchange) isUsual(key, sent string) bool {
 	if known := r.prefix.Load(); isPrefixed && (known == nil && prefix == "" || known != nil && *known == prefix) {
 		return true
 	}
-	echo := exchange{connections: e.connections}.run([]Command{{Script: echoKeys, Keys: []string{key}}})[0].Reply
+	echo := e.connections.echo(key)
 	same := len(echo) == 1 && echo[0] == sent
 	switch {
 	case same && isPrefixed:
@@ -51,4 +51,11 @@ func (e exchange) isUsual(key, sent string) bool {
 		r.hideCaller.Store(true)
 	}
 	return same
+}
+
+var echoKey = NewScript(`return {KEYS[1]}`)
+
+// echo returns key as a script gets it, after the hooks, or nothing if the request fails.
+func (c *connections) echo(key string) []string {
+	return exchange{connections: c}.run([]Command{{Script: echoKey, Keys: []string{key}}})[0].Reply
 }

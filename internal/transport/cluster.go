@@ -142,13 +142,10 @@ func (t *Transport) followRedirect(request Request, result Result) Result {
 // renames them, it would lock another key that way: the cluster client has hooks of its own, and runs a node's again at each hop.
 func (t *Transport) keepsKeyNames(key string) bool {
 	if !t.namesKept.Load() {
-		echo := exchange{connections: t.redirects}.run([]Command{{Script: echoKeys, Keys: []string{key}}})
-		t.namesKept.Store(slices.Equal(echo[0].Reply, []string{key}))
+		t.namesKept.Store(slices.Equal(t.redirects.echo(key), []string{key}))
 	}
 	return t.namesKept.Load()
 }
-
-var echoKeys = NewScript(`return {KEYS[1]}`)
 
 func primariesOf(ctx context.Context, cluster clusterClient) ([]*redis.Client, error) {
 	var mu sync.Mutex

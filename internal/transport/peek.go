@@ -66,11 +66,10 @@ func (t *Transport) groupByNode(ctx context.Context, keys []string) (map[*node][
 	return retry.Interruptibly(ctx, func() (map[*node][]string, error) {
 		byNode := make(map[*node][]string)
 		for _, key := range keys {
-			primary, err := t.cluster.MasterForKey(ctx, key)
+			n, err := t.nodeWith(ctx, key)
 			if err != nil {
 				return nil, err
 			}
-			n := t.nodeFor(primary)
 			byNode[n] = append(byNode[n], key)
 		}
 		return byNode, nil
